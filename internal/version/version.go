@@ -1,0 +1,25 @@
+// Package version says which Weft this is.
+package version
+
+import (
+	"runtime/debug"
+
+	"github.com/weft-mcp/weft/protocol"
+)
+
+const module = "github.com/weft-mcp/weft"
+
+// String returns the version of the Weft module in this program.
+func String() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, m := range append(info.Deps, &info.Main) {
+			if m.Path == module && m.Version != "" && m.Version != "(devel)" {
+				return m.Version
+			}
+		}
+	}
+	return "dev"
+}
+
+// Implementation is how Weft names itself to MCP clients and servers.
+var Implementation = protocol.Object(`{"name":"weft"}`).WithText("version", String())
