@@ -1,0 +1,228 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/weft-mcp/weft/protocol"
+)
+
+// Errors of a call that may have run.
+var (
+	ErrLost = errors.New("the worker stopped answering")
+	ErrGone = errors.New("the worker no longer holds the call")
+)
+
+// Refusal is the error of a call that provably never started.
+type Refusal struct{ Reason protocol.Reason }
+
+func (r Refusal) Error() string { return "the worker refused the call: " + string(r.Reason) }
+
+const (
+	tickInterval = 100 * time.Millisecond
+	// maxOutage is how long a running call waits for this edge to get back on the bus.
+	maxOutage    = 30 * time.Second
+	doneBatch    = 128
+	maxExchanges = 100_000
+)
+
+// Target is an instance that calls can go to. Its owner keeps it current.
+type Target struct {
+	Address
+	// Control says whether the instance declared Beat.Control.
+	Control bool
+	// Clock is that of the instance's last beat.
+	Clock atomic.Int64
+
+	callSubject, controlSubject string
+	load                        atomic.Int64
+	lost                        chan struct{}
+	settled                     bool // written before lost is closed
+}
+
+// NewTarget returns a target for an instance that was just heard.
+func (c *Conn) NewTarget(at Address, control bool) *Target {
+	return &Target{Address: at, Control: control, callSubject: c.Call(at), controlSubject: c.Control(at), lost: make(chan struct{})}
+}
+
+// Load returns how many of this edge's calls the instance has.
+func (t *Target) Load() int64 { return t.load.Load() }
+
+// Lose ends the calls that wait for the instance. Call it once; settled is Beat.Settled.
+func (t *Target) Lose(settled bool) {
+	t.settled = settled
+	close(t.lost)
+}
+
+// Request is one call, as the edge hands it to the bus.
+type Request struct {
+	Caller  *Caller
+	Message *protocol.Message
+	// Lease is how long the call may outlive this edge.
+	Lease time.Duration
+	// Resumable says that the client can come back for the frames with an event id.
+	Resumable bool
+}
+
+// Receiver takes what precedes a call's response, on the goroutine that made the
+// call. While it blocks, the worker is held back.
+type Receiver interface {
+	// Receive takes a notification or a question, each once and in order. A nil
+	// message says that the call has started and will take a while.
+	Receive(at Ref, message *protocol.Message)
+	// Idle is called about once a second while the call lasts.
+	Idle()
+}
+
+// Discard is the Receiver that wants only the response.
+type Discard struct{}
+
+// Receive implements Receiver.
+func (Discard) Receive(Ref, *protocol.Message) {}
+
+// Idle implements Receiver.
+func (Discard) Idle() {}
+
+// Dispatcher is an edge's side of all its calls.
+type Dispatcher struct {
+	conn        *Conn
+	edge        string
+	unsubscribe func()
+
+	mu        sync.Mutex
+	exchanges map[string]*exchange // by the last token of the reply subject
+	done      map[*Target][]string // calls to report with OpDone
+}
+
+// NewDispatcher subscribes to the replies for an edge. Run releases the subscription.
+func NewDispatcher(conn *Conn, edge string) (*Dispatcher, error) {
+	d := &Dispatcher{conn: conn, edge: edge, exchanges: map[string]*exchange{}, done: map[*Target][]string{}}
+	var err error
+	d.unsubscribe, err = conn.Subscribe(conn.reply("*", edge, "*"), d.route)
+	return d, err
+}
+
+// Run keeps leases alive and recovers lost frames, until ctx ends.
+func (d *Dispatcher) Run(ctx context.Context) {
+	defer d.unsubscribe()
+	defer d.flushDone()
+	ticker := time.NewTicker(tickInterval)
+	defer ticker.Stop()
+	connectedAt := time.Now()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case now := <-ticker.C:
+			if d.conn.NATS.IsConnected() {
+				connectedAt = now
+			}
+			d.flushDone()
+			for _, x := range d.aged() {
+				x.tick(now.Sub(connectedAt) > maxOutage)
+			}
+		}
+	}
+}
+
+// aged returns the exchanges that have completed another second.
+func (d *Dispatcher) aged() []*exchange {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	var due []*exchange
+	for _, x := range d.exchanges {
+		if x.ticks++; x.ticks%int(time.Second/tickInterval) == 0 {
+			due = append(due, x)
+		}
+	}
+	return due
+}
+
+func (d *Dispatcher) route(msg *nats.Msg) {
+	d.mu.Lock()
+	x := d.exchanges[msg.Subject[strings.LastIndexByte(msg.Subject, '.')+1:]]
+	d.mu.Unlock()
+	// The whole subject must match, so that one service cannot answer for another.
+	if x != nil && x.reply == msg.Subject {
+		x.accept(readFrame(msg))
+	}
+}
+
+// Call sends a request to one instance, once, and returns its response. It fails
+// with a Refusal only if the request never started. When ctx ends, it cancels the call.
+func (d *Dispatcher) Call(ctx context.Context, to *Target, request Request, receiver Receiver) (*protocol.Message, error) {
+	id := NewID()
+	x := d.newExchange(to, id, id, request.Lease)
+	header := Header{Call: id, Beat: x.beat, Lease: x.lease, Resumable: request.Resumable, Caller: *request.Caller}
+	if deadline, ok := ctx.Deadline(); ok {
+		header.Timeout = max(1, time.Until(deadline).Milliseconds())
+	}
+	if request.Message.Method != MethodWatch {
+		to.load.Add(1)
+		defer to.load.Add(-1)
+	}
+	return x.run(ctx, receiver, func() error { return x.sendRequest(&header, request.Message) })
+}
+
+// Resume takes over a call from whichever edge had it, after the step in from.
+// It fails with ErrGone unless the worker holds the call for that owner.
+func (d *Dispatcher) Resume(ctx context.Context, to *Target, from Ref, owner Audience, receiver Receiver) (*protocol.Message, error) {
+	x := d.newExchange(to, from.Call, NewID(), 0)
+	x.received, x.consumed, x.resuming = from.Step, from.Step, &owner
+	response, err := x.run(ctx, receiver, func() error { x.poll(); return nil })
+	if _, refused := errors.AsType[Refusal](err); refused {
+		err = ErrGone
+	}
+	return response, err
+}
+
+func (d *Dispatcher) register(x *exchange) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if len(d.exchanges) >= maxExchanges {
+		return false
+	}
+	d.exchanges[x.token] = x
+	return true
+}
+
+// release forgets an exchange. If it was answered, the worker is told with the next batch.
+func (d *Dispatcher) release(x *exchange, answered bool) {
+	var batch []string
+	d.mu.Lock()
+	delete(d.exchanges, x.token)
+	if answered && x.to.Control {
+		d.done[x.to] = append(d.done[x.to], x.call)
+		if len(d.done[x.to]) >= doneBatch {
+			batch = d.done[x.to]
+			delete(d.done, x.to)
+		}
+	}
+	d.mu.Unlock()
+	if batch != nil {
+		d.control(x.to, "", Control{Op: OpDone, Calls: batch}, nil)
+	}
+}
+
+func (d *Dispatcher) flushDone() {
+	d.mu.Lock()
+	done := d.done
+	d.done = map[*Target][]string{}
+	d.mu.Unlock()
+	for to, calls := range done {
+		d.control(to, "", Control{Op: OpDone, Calls: calls}, nil)
+	}
+}
+
+// control does not report failure: polls and leases make up for any lost Control.
+func (d *Dispatcher) control(to *Target, reply string, control Control, body []byte) {
+	if to.Control {
+		_ = d.conn.NATS.PublishRequest(to.controlSubject, reply, append(AppendHead(nil, &control), body...))
+	}
+}

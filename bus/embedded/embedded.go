@@ -1,0 +1,159 @@
+// Package embedded runs nats-server, with JetStream, inside the program.
+package embedded
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+)
+
+// Options configure a Server.
+type Options struct {
+	// Listen is the address for NATS clients. Port 0 picks a free one. If it is
+	// empty, the config file decides, and without one no port is opened.
+	Listen string
+	// Data is the directory of the store.
+	Data string
+	// ConfigFile is an ordinary nats-server configuration.
+	ConfigFile string
+	// AllowAnonymous permits a port beyond loopback that asks for no credentials.
+	AllowAnonymous bool
+	Log            *slog.Logger
+}
+
+// DefaultListen is where NATS clients look for a server.
+const DefaultListen = "127.0.0.1:4222"
+
+// Server is a running nats-server.
+type Server struct {
+	nats *server.Server
+	lock *flock.Flock
+}
+
+// Start runs a server, and returns once it accepts clients.
+func Start(ctx context.Context, options Options) (*Server, error) {
+	config, err := configure(options)
+	if err != nil {
+		return nil, err
+	}
+	lock, err := lockStore(config.StoreDir)
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{lock: lock}
+	if s.nats, err = server.NewServer(config); err != nil {
+		return nil, errors.Join(fmt.Errorf("configuring the embedded bus: %w", err), lock.Unlock())
+	}
+	log := &logger{log: options.Log, fatal: make(chan error, 1)}
+	s.nats.SetLogger(log, false, false)
+	s.nats.Start()
+	for !s.nats.ReadyForConnections(50 * time.Millisecond) {
+		select {
+		case err = <-log.fatal:
+		case <-ctx.Done():
+			err = ctx.Err()
+		default:
+			continue
+		}
+		s.Stop()
+		return nil, fmt.Errorf("starting the embedded bus: %w", err)
+	}
+	return s, nil
+}
+
+func configure(options Options) (*server.Options, error) {
+	config := &server.Options{}
+	if options.ConfigFile != "" {
+		if err := config.ProcessConfigFile(options.ConfigFile); err != nil {
+			return nil, fmt.Errorf("reading the bus config %s: %w", options.ConfigFile, err)
+		}
+		if options.Listen == "" && config.Port == 0 {
+			options.Listen = DefaultListen
+		}
+	}
+	config.JetStream, config.NoSigs = true, true
+	if config.StoreDir == "" {
+		config.StoreDir = options.Data
+	}
+	if options.Listen != "" {
+		host, port, err := net.SplitHostPort(options.Listen)
+		if err == nil {
+			config.Port, err = strconv.Atoi(port)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("the bus address %q is not HOST:PORT", options.Listen)
+		}
+		if config.Host = host; config.Port == 0 {
+			config.Port = server.RANDOM_PORT
+		}
+	}
+	config.DontListen = config.Port == 0
+	if options.AllowAnonymous {
+		return config, nil
+	}
+	return config, checkExposure(config)
+}
+
+// lockStore keeps a second server out: nats-server does not, and two would corrupt the store.
+func lockStore(dir string) (*flock.Flock, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, fmt.Errorf("making the data directory: %w", err)
+	}
+	lock := flock.New(filepath.Join(dir, "lock"))
+	switch locked, err := lock.TryLock(); {
+	case err != nil:
+		return nil, fmt.Errorf("locking the data directory: %w", err)
+	case !locked:
+		return nil, fmt.Errorf("another edge uses the data directory %s; join its bus with --nats, or choose another --data", dir)
+	}
+	return lock, nil
+}
+
+// URL returns the address for NATS clients in other processes.
+func (s *Server) URL() string { return s.nats.ClientURL() }
+
+// InProcess is the option that connects a client of this process without a socket.
+func (s *Server) InProcess() nats.Option { return nats.InProcessServer(s.nats) }
+
+// Stop shuts the server down and waits for it.
+func (s *Server) Stop() {
+	s.nats.Shutdown()
+	s.nats.WaitForShutdown()
+	_ = s.lock.Unlock()
+}
+
+// logger passes on what needs an operator's attention.
+type logger struct {
+	log   *slog.Logger
+	fatal chan error
+}
+
+func (l *logger) Fatalf(format string, args ...any) {
+	select {
+	case l.fatal <- fmt.Errorf(format, args...):
+	default:
+	}
+	l.Errorf(format, args...)
+}
+
+func (l *logger) Errorf(format string, args ...any) {
+	l.log.Error("embedded bus", "says", fmt.Sprintf(format, args...))
+}
+
+func (l *logger) Warnf(format string, args ...any) {
+	l.log.Warn("embedded bus", "says", fmt.Sprintf(format, args...))
+}
+
+func (*logger) Noticef(string, ...any) {}
+func (*logger) Debugf(string, ...any)  {}
+func (*logger) Tracef(string, ...any)  {}

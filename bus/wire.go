@@ -1,0 +1,156 @@
+package bus
+
+import (
+	"bytes"
+	"fmt"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+	"github.com/segmentio/encoding/json"
+
+	"github.com/weft-mcp/weft/protocol"
+)
+
+// The fabric's own methods. They travel as calls, and no client can send them.
+const (
+	MethodPrefix = "weft/"
+	// MethodDescribe returns the Manifest, or with a user the one for that caller.
+	MethodDescribe = "weft/describe"
+	// MethodDeliver carries a client's answer or notification in params.message.
+	MethodDeliver = "weft/deliver"
+	// MethodWatch follows the resource params.uri until it is cancelled.
+	MethodWatch = "weft/watch"
+	// NotifyWatching is the first frame of a watch that the server accepted.
+	NotifyWatching = "weft/watching"
+)
+
+// Anonymous is the user of every caller while authentication is off.
+const Anonymous = "anonymous"
+
+// Caller is whom a call is for. The edge has verified it; the token stays there.
+type Caller struct {
+	Audience
+	Roles  []string `json:"roles,omitempty"`
+	Scopes []string `json:"scopes,omitempty"`
+	// Expires is when the caller's token ends, in Unix seconds, or 0.
+	Expires int64 `json:"expires,omitempty"`
+	protocol.Client
+}
+
+// Header precedes the request in a call.
+type Header struct {
+	Call string `json:"call"`
+	// Beat is the Clock of the last beat that the edge saw.
+	Beat int64 `json:"beat"`
+	// Lease is for how many seconds the call may run with no word from an edge.
+	Lease int `json:"lease"`
+	// Timeout is the time left, in milliseconds, or 0.
+	Timeout int64 `json:"timeout,omitempty"`
+	// Resumable asks the worker to keep the frames for a client that reconnects.
+	Resumable bool `json:"resumable,omitempty"`
+	// Size is the length of a request that comes in chunks, or 0.
+	Size int `json:"size,omitempty"`
+	Caller
+}
+
+// Op is what a Control asks for.
+type Op string
+
+// The operations of the control subject.
+const (
+	OpAck    Op = "ack"    // frames up to Ack were passed on
+	OpPoll   Op = "poll"   // the same, and send those after Have again
+	OpResume Op = "resume" // send the frames after Have to this reply subject from now on
+	OpChunk  Op = "chunk"  // the body is the request from byte Have on
+	OpCancel Op = "cancel"
+	OpDone   Op = "done" // the responses of Calls have arrived
+)
+
+// Control is an edge's word about a call that is under way.
+type Control struct {
+	Op    Op       `json:"op"`
+	Call  string   `json:"call,omitempty"`
+	Calls []string `json:"calls,omitempty"`
+	Have  int      `json:"have,omitempty"`
+	Ack   int      `json:"ack,omitempty"`
+	// Beat is the call's Header.Beat in a poll, and the latest beat in a chunk.
+	Beat int64 `json:"beat,omitempty"`
+	// Owner is who asks to resume.
+	Owner *Audience `json:"owner,omitempty"`
+}
+
+// AppendHead appends the first line of a call, control or event. The body follows it.
+func AppendHead(dst []byte, head any) []byte {
+	dst, err := json.Append(dst, head, 0)
+	if err != nil {
+		panic(fmt.Sprintf("bus: cannot encode %T: %v", head, err))
+	}
+	return append(dst, '\n')
+}
+
+// SplitHead decodes the first line of a call, control or event, and returns the body.
+func SplitHead(data []byte, head any) (body []byte, err error) {
+	line, body, _ := bytes.Cut(data, []byte("\n"))
+	if len(line) > 256<<10 {
+		return nil, protocol.ErrTooLarge
+	}
+	return body, json.Unmarshal(line, head)
+}
+
+// State marks a frame that reports on a call, rather than carrying a message.
+type State string
+
+// The states of a call.
+const (
+	Running   State = "running"   // it has started
+	Receiving State = "receiving" // Seq bytes of the request have arrived; send the next chunk
+	Refused   State = "refused"   // it never started and never will; the data is a Reason
+	Gone      State = "gone"      // its frames are forgotten, or go to another edge now
+)
+
+// Frame is one NATS message from a worker about a call.
+type Frame struct {
+	State State
+	Seq   int  // from 1; 0 means the next in order
+	More  bool // the message continues in the next frame
+	Data  []byte
+}
+
+// A worker stops sending while this much is unacknowledged.
+const (
+	WindowFrames = 256
+	WindowBytes  = 512 << 10
+)
+
+const headerState, headerSeq, headerMore = "Weft-State", "Weft-Seq", "Weft-More"
+
+// SendFrame publishes a frame. A lost one is asked for again, so failure is not reported.
+func (c *Conn) SendFrame(reply string, frame Frame) {
+	msg := nats.Msg{Subject: reply, Data: frame.Data}
+	if frame.State != "" || frame.Seq != 0 {
+		msg.Header = nats.Header{headerSeq: {strconv.Itoa(frame.Seq)}}
+		if frame.State != "" {
+			msg.Header.Set(headerState, string(frame.State))
+		}
+		if frame.More {
+			msg.Header.Set(headerMore, "1")
+		}
+	}
+	_ = c.NATS.PublishMsg(&msg)
+}
+
+// noResponders stands for the NATS server's word that a message reached nobody.
+const noResponders State = "no responders"
+
+func readFrame(msg *nats.Msg) Frame {
+	frame := Frame{Data: msg.Data}
+	if len(msg.Header) == 0 {
+		return frame
+	}
+	if msg.Header.Get("Status") == "503" {
+		return Frame{State: noResponders}
+	}
+	frame.State, frame.More = State(msg.Header.Get(headerState)), msg.Header.Get(headerMore) != ""
+	frame.Seq, _ = strconv.Atoi(msg.Header.Get(headerSeq))
+	return frame
+}
