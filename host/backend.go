@@ -1,0 +1,78 @@
+// Package host is the worker's side of the bus. It serves one Backend as one
+// instance of a service: beats, admission, frames, questions and drain.
+package host
+
+import (
+	"context"
+	"errors"
+
+	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+// Backend is an MCP server, or a wrapper around one. Its methods are called concurrently.
+type Backend interface {
+	// Watch runs the backend and reports what happens outside calls. It returns
+	// when ctx ends and all that it started has stopped; the host ends ctx after
+	// the last call. An error before then ends the instance.
+	Watch(ctx context.Context, events Events) error
+
+	// Describe returns the server's lists: for everyone if caller is nil, and else,
+	// if that manifest said PerCaller, for the caller. The host calls it at the
+	// start, after each change, and again after an error, whose text it publishes.
+	Describe(ctx context.Context, caller *bus.Caller) (*bus.Manifest, error)
+
+	// Call returns the server's response to a request, whatever its id, or nil for
+	// a notification. Ctx ends when the call is cancelled. An error becomes the
+	// response as protocol.Message.Fail says, except for ErrNotStarted.
+	Call(ctx context.Context, call *Call) (*protocol.Message, error)
+}
+
+// ErrNotStarted in the error of Backend.Call promises that the server never saw
+// the request. The edge then tries another instance, or this one again.
+var ErrNotStarted = errors.New("the call was not started")
+
+// Call is one request on its way to a backend. A wrapper passes on an edited copy.
+type Call struct {
+	// Ref names the call, with step 0. A requestState that is a Ref leads the
+	// client's retry to this instance.
+	Ref     bus.Ref
+	Caller  *bus.Caller
+	Request *protocol.Message
+	Client  Client
+}
+
+// Client is the way back to whoever made a call. It is safe for concurrent use.
+type Client interface {
+	// Notify sends a notification. It drops log lines that the caller did not ask
+	// for, and gives progress the caller's own token. If the client has fallen far
+	// behind, it waits until ctx ends and then drops the notification.
+	Notify(ctx context.Context, notification *protocol.Message) error
+
+	// Ask sends a request to a legacy client and returns its response, whatever
+	// the ids. When ctx ends, the question is withdrawn.
+	Ask(ctx context.Context, question *protocol.Message) (*protocol.Message, error)
+}
+
+// NewProbe returns a call for what a backend asks a server on a caller's behalf,
+// such as its lists. No client is waiting on it.
+func NewProbe(caller *bus.Caller) *Call { return &Call{Caller: caller, Client: nobody{}} }
+
+type nobody struct{}
+
+func (nobody) Notify(context.Context, *protocol.Message) error { return nil }
+
+func (nobody) Ask(context.Context, *protocol.Message) (*protocol.Message, error) {
+	return nil, errors.New("no client is waiting on this request")
+}
+
+// Events takes what a backend has to say outside calls. No method blocks.
+type Events interface {
+	// Changed makes the host describe the backend again. Clients hear of the given
+	// kinds even if nothing differs, and of any list that does differ.
+	Changed(kinds ...protocol.Kind)
+
+	// Tell sends a notification to the open streams of one session or user. A
+	// list_changed also makes edges drop the lists that they keep for them.
+	Tell(audience bus.Audience, notification *protocol.Message)
+}

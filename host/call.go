@@ -1,0 +1,276 @@
+package host
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+// announceAfter is when a call that has not answered says that it is running.
+const announceAfter = 100 * time.Millisecond
+
+var (
+	errCancelled = protocol.Errorf(protocol.CodeCancelled, "the call was cancelled")
+	errOrphaned  = protocol.Failuref(protocol.OutcomeUnknown,
+		"the worker lost touch with the edge and cancelled the call; check whether it took effect before you repeat it")
+	errTimedOut = protocol.Failuref(protocol.Timeout, "the call ran out of time and was cancelled; it may have taken effect")
+)
+
+type stage int
+
+const (
+	receiving stage = iota // the request is arriving
+	waiting                // for a slot
+	running
+	finished
+	refused   // it never started
+	abandoned // it ended after its edge cancelled it
+)
+
+// call is the worker's side of one call. It implements Client.
+type call struct {
+	in             *instance
+	header         bus.Header
+	arrivedInDrain bool
+	ctx            context.Context
+	cancel         context.CancelCauseFunc
+	held           atomic.Int64 // its share of ledger.held
+	keptBytes      int64        // guarded by the ledger's lock
+
+	mu        sync.Mutex
+	stage     stage
+	refusal   protocol.Reason
+	body      []byte
+	beat      int64  // the one that came with the end of the request
+	name      string // the request's method
+	token     []byte // the request's progress token
+	reply     string // the subject of the edge that follows the call
+	silent    int    // seconds since that edge was heard
+	streamed  bool   // a client may hold an event id
+	delivered bool   // no edge is waiting for the response
+	outbox    outbox
+	questions map[int]chan *protocol.Message
+	asked     int
+}
+
+func (in *instance) newCall(reply string) *call {
+	c := &call{in: in, reply: reply}
+	c.ctx, c.cancel = context.WithCancelCause(in.calls)
+	return c
+}
+
+func (c *call) hold(size int) {
+	c.held.Add(int64(size))
+	c.in.ledger.held.Add(int64(size))
+}
+
+// addChunk takes the part of a large request that starts at offset, and asks for the next.
+func (c *call) addChunk(offset int, chunk []byte, beat int64) {
+	c.mu.Lock()
+	if c.stage != receiving || offset != len(c.body) {
+		c.mu.Unlock()
+		return
+	}
+	c.body = append(c.body, chunk...)
+	body := c.body
+	if len(body) < c.header.Size {
+		c.sendState()
+	}
+	c.mu.Unlock()
+	if len(body) >= c.header.Size {
+		c.hold(-c.header.Size)
+		c.start(body, beat)
+	}
+}
+
+func (c *call) start(body []byte, beat int64) {
+	c.mu.Lock()
+	c.stage, c.body, c.beat = waiting, body, beat
+	c.mu.Unlock()
+	c.in.runners.start(c)
+}
+
+func (c *call) run() {
+	defer c.cancel(nil)
+	size := len(c.body)
+	c.hold(size)
+	request, err := protocol.Parse(c.body)
+	c.mu.Lock()
+	c.body, c.name, c.token = nil, request.Method, bytes.Clone(request.Meta().Get(protocol.MetaProgressToken))
+	c.mu.Unlock()
+
+	var response *protocol.Message
+	if err == nil {
+		response, err = c.admitAndServe(request)
+	}
+	c.hold(-size)
+	if refusal, ok := errors.AsType[bus.Refusal](err); ok {
+		c.refuse(refusal.Reason)
+		return
+	}
+	if err != nil {
+		response = request.Fail(err)
+	}
+	if response = response.WithID(request.ID); response.Size() > protocol.MaxMessageSize {
+		response = request.Fail(protocol.Failuref(protocol.TooLarge,
+			"the call ran, but its result is larger than %d MiB; ask for less", protocol.MaxMessageSize>>20))
+	}
+	c.finish(response)
+}
+
+func (c *call) admitAndServe(request *protocol.Message) (*protocol.Message, error) {
+	// What continues earlier work must get through a drain or a full house, or that work never ends.
+	_, isRetry := bus.ParseRef(request.Params.Text("requestState"))
+	if continues := isRetry || request.Method == bus.MethodDeliver; !continues {
+		if c.arrivedInDrain {
+			return nil, bus.Refusal{Reason: protocol.Unavailable}
+		}
+		if request.Method != bus.MethodWatch && request.Method != bus.MethodDescribe {
+			if !c.in.gate.enter(c.ctx, c.header.Audience) {
+				return nil, bus.Refusal{Reason: protocol.Overloaded}
+			}
+			defer c.in.gate.leave()
+		}
+	}
+	if !c.begin() {
+		return nil, bus.Refusal{Reason: protocol.Unavailable}
+	}
+	defer time.AfterFunc(announceAfter, c.announce).Stop()
+
+	ctx := c.ctx
+	if c.header.Timeout > 0 {
+		var cancel func()
+		ctx, cancel = context.WithTimeoutCause(ctx, time.Duration(c.header.Timeout)*time.Millisecond, errTimedOut)
+		defer cancel()
+	}
+	response, err := c.serve(ctx, request)
+	switch {
+	case errors.Is(err, ErrNotStarted):
+		return nil, bus.Refusal{Reason: protocol.Unavailable}
+	case ctx.Err() != nil && (err != nil || response.Error != nil || response.Result.Is("isError")):
+		// The handler's complaint about its context hides why that ended.
+		return nil, context.Cause(ctx)
+	}
+	return response, err
+}
+
+// begin is the last check before a call starts. An instance that was frozen since
+// the call arrived must not start what its edge has given up.
+func (c *call) begin() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx.Err() != nil || c.in.presence.isStale(c.beat) {
+		return false
+	}
+	c.stage = running
+	return true
+}
+
+func (c *call) serve(ctx context.Context, request *protocol.Message) (*protocol.Message, error) {
+	switch request.Method {
+	case bus.MethodDescribe:
+		if c.header.User == "" {
+			return request.Reply(c.in.presence.currentManifest()), nil
+		}
+		manifest, err := c.in.backend.Describe(ctx, &c.header.Caller)
+		if err != nil {
+			return nil, err
+		}
+		return request.Reply(protocol.Marshal(manifest)), nil
+	case bus.MethodDeliver:
+		message, err := protocol.ParseValid(request.Params.Get("message"))
+		if err != nil {
+			return nil, err
+		}
+		if message.IsResponse() {
+			return request.Reply(nil), c.in.answer(c.header.Audience, message)
+		}
+		_, err = c.callBackend(ctx, message)
+		return request.Reply(nil), err
+	default:
+		return c.callBackend(ctx, request)
+	}
+}
+
+func (c *call) callBackend(ctx context.Context, request *protocol.Message) (*protocol.Message, error) {
+	return c.in.backend.Call(ctx, &Call{Ref: c.ref(0), Caller: &c.header.Caller, Request: request, Client: c})
+}
+
+func (c *call) ref(step int) bus.Ref {
+	return bus.Ref{Address: c.in.address, Call: c.header.Call, Step: step}
+}
+
+func (c *call) refuse(reason protocol.Reason) {
+	c.cancel(errCancelled)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stage, c.refusal, c.body, c.delivered = refused, reason, nil, true
+	c.sendState()
+}
+
+// abandon ends a call whose edge wants no response.
+func (c *call) abandon() {
+	c.cancel(errCancelled)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.delivered = true; c.stage == receiving {
+		c.stage, c.refusal, c.body = refused, protocol.Unavailable, nil
+	}
+}
+
+// age counts a second of silence. It reports whether the call can be forgotten.
+func (c *call) age() (expired, delivered bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.silent++
+	switch c.stage {
+	case waiting, running:
+		if c.silent > c.header.Lease {
+			c.cancel(errOrphaned)
+		}
+	case finished:
+		expired = c.silent > keepSeconds
+	case refused, abandoned:
+		// By now the call is stale, and cannot start even if it arrives again.
+		expired = c.silent > int(bus.DeadAfter/time.Second)
+	case receiving:
+		if expired = c.silent > 2*int(bus.DeadAfter/time.Second); expired {
+			c.stage, c.body = refused, nil
+			c.cancel(errOrphaned)
+		}
+	}
+	return expired, c.delivered || c.stage == refused
+}
+
+// markDelivered reports whether this is the first word of delivery, and whether a client may still resume.
+func (c *call) markDelivered() (first, keep bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	first, c.delivered = !c.delivered, true
+	return first, c.streamed && c.header.Resumable
+}
+
+func (c *call) method() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.name
+}
+
+// isRunning also covers a large response that an edge is still fetching.
+func (c *call) isRunning() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.stage <= running || !c.delivered && c.outbox.hasUnsent() && c.silent <= int(bus.DeadAfter/time.Second)
+}
+
+func (c *call) isUndelivered() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return !c.delivered
+}

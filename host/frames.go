@@ -1,0 +1,146 @@
+package host
+
+import (
+	"context"
+	"errors"
+
+	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+var errCallOver = errors.New("the call has ended")
+
+// Notify implements Client.
+func (c *call) Notify(ctx context.Context, notification *protocol.Message) error {
+	switch notification.Method {
+	case protocol.NotifyLog:
+		if !c.header.WantsLog(notification.Params.Text("level")) {
+			return nil
+		}
+	case protocol.NotifyProgress:
+		if c.token == nil {
+			return nil
+		}
+		notification = notification.WithParams(notification.Params.With(protocol.MetaProgressToken, c.token))
+	}
+	return c.send(ctx, notification)
+}
+
+// send adds a message that precedes the response, once the backlog has room.
+func (c *call) send(ctx context.Context, message *protocol.Message) error {
+	data := message.Append(nil)
+	if len(data) > protocol.MaxMessageSize {
+		return protocol.ErrTooLarge
+	}
+	for {
+		c.mu.Lock()
+		if c.stage != running || c.delivered {
+			c.mu.Unlock()
+			return errCallOver
+		}
+		if !c.outbox.isFull() {
+			c.streamed = true
+			c.post(data)
+			c.mu.Unlock()
+			return nil
+		}
+		progress := c.outbox.onProgress()
+		c.mu.Unlock()
+		select {
+		case <-progress:
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-c.ctx.Done():
+			return errCallOver
+		}
+	}
+}
+
+// finish adds the response, which is never dropped and never waits.
+func (c *call) finish(response *protocol.Message) {
+	data := response.Append(nil)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.stage, c.silent = finished, 0; c.delivered {
+		c.stage = abandoned
+		return
+	}
+	c.post(data)
+}
+
+func (c *call) post(data []byte) {
+	keep := 0
+	if c.header.Resumable {
+		keep = maxReplay
+	}
+	before := c.outbox.size()
+	c.outbox.add(data, c.in.conn.ChunkSize(), keep)
+	c.hold(c.outbox.size() - before)
+	c.pump()
+}
+
+func (c *call) pump() {
+	for frame, ok := c.outbox.next(); ok; frame, ok = c.outbox.next() {
+		if c.stage == finished && c.outbox.last() == 1 {
+			frame.Seq = 0 // A lone response needs no number, and so no NATS headers.
+		}
+		c.in.conn.SendFrame(c.reply, frame)
+	}
+}
+
+func (c *call) announce() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.stage == running && !c.streamed {
+		c.sendState()
+	}
+}
+
+// sendState tells the edge where the call stands.
+func (c *call) sendState() {
+	var frame bus.Frame
+	switch c.stage {
+	case waiting:
+		return // It may yet be refused, so the edge must not promise it to a client.
+	case receiving:
+		frame = bus.Frame{State: bus.Receiving, Seq: len(c.body)}
+	case running, finished:
+		frame, c.streamed = bus.Frame{State: bus.Running}, true
+	case refused:
+		frame = bus.Frame{State: bus.Refused, Data: []byte(c.refusal)}
+	case abandoned:
+		frame = bus.Frame{State: bus.Gone}
+	}
+	c.in.conn.SendFrame(c.reply, frame)
+}
+
+// followedBy reports whether a control comes from the edge that follows the call.
+// An edge that resumes the call for its owner becomes that edge.
+func (c *call) followedBy(control *bus.Control, reply string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if reply != c.reply {
+		if control.Op != bus.OpResume || !c.header.Resumable || control.Owner == nil ||
+			*control.Owner != c.header.Audience || !c.outbox.holds(control.Have) {
+			return false
+		}
+		c.in.conn.SendFrame(c.reply, bus.Frame{State: bus.Gone})
+		c.reply = reply
+	}
+	c.silent = 0
+	return true
+}
+
+// catchUp takes an acknowledgement, and sends again what a poll says is missing.
+func (c *call) catchUp(control *bus.Control) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if control.Op != bus.OpAck {
+		c.sendState()
+		if c.outbox.holds(control.Have) {
+			c.outbox.rewind(control.Have)
+		}
+	}
+	c.outbox.ack(control.Ack)
+	c.pump()
+}

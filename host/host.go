@@ -1,0 +1,141 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+// Defaults of Options.
+const (
+	DefaultCapacity = 1024
+	DefaultDrain    = 30 * time.Second
+)
+
+// Options configure an instance.
+type Options struct {
+	Service string
+	// Capacity is how many calls run at once. A few more wait; the rest are refused.
+	Capacity int
+	// Drain is how long running calls may take to finish when the instance stops.
+	Drain time.Duration
+}
+
+// ErrRemoved is the cause to end the context of Serve with that unlists the service
+// at once, unless other instances serve it.
+var ErrRemoved = errors.New("the service was removed")
+
+var errDrainOver = protocol.Failuref(protocol.OutcomeUnknown,
+	"the worker shut down before the call finished; check whether it took effect before you repeat it")
+
+// instance is one Backend on the bus.
+type instance struct {
+	conn    *bus.Conn
+	address bus.Address
+	backend Backend
+	log     *slog.Logger
+
+	presence *presence
+	gate     *gate
+	ledger   *ledger
+
+	// calls is the parent of every call's context. It outlives the context of Serve.
+	calls   context.Context
+	runners *runners
+}
+
+// Serve publishes a backend until ctx ends, and then lets its calls finish.
+func Serve(ctx context.Context, conn *bus.Conn, backend Backend, options Options) error {
+	if err := protocol.CheckServiceName(options.Service); err != nil {
+		return err
+	}
+	capacity := cmp.Or(options.Capacity, DefaultCapacity)
+	if capacity < 0 {
+		return errors.New("the capacity of a worker cannot be negative")
+	}
+	in := &instance{
+		conn: conn, address: bus.Address{Service: options.Service, Instance: bus.NewID()}, backend: backend,
+		log: conn.Log.With("service", options.Service), gate: newGate(capacity), ledger: newLedger(), runners: newRunners(),
+	}
+	in.presence = newPresence(in, capacity)
+
+	life, endLife := context.WithCancel(context.WithoutCancel(ctx))
+	var background sync.WaitGroup
+	defer background.Wait()
+	defer endLife()
+	calls, endCalls := context.WithCancelCause(life)
+	defer endCalls(nil)
+	in.calls = calls
+
+	stopWork, err := conn.Subscribe(conn.Work(in.address), in.receive)
+	if err != nil {
+		return err
+	}
+	stopRoll, err := conn.Subscribe(conn.Roll(), func(*nats.Msg) { in.presence.beat() })
+	if err != nil {
+		stopWork()
+		return err
+	}
+	defer stopRoll()
+
+	failed := make(chan error, 1)
+	background.Go(func() { failed <- backend.Watch(life, in.presence) })
+	background.Go(func() { in.presence.describe(life) })
+	background.Go(func() { in.keepTime(life) })
+	select {
+	case <-ctx.Done():
+	case err = <-failed:
+	}
+
+	settled := in.drain(life, cmp.Or(options.Drain, DefaultDrain), endCalls)
+	stopWork()
+	in.runners.stop(life)
+	last := bus.Left
+	if errors.Is(context.Cause(ctx), ErrRemoved) {
+		last = bus.Removed
+	}
+	in.presence.enter(last, settled)
+	_ = conn.Flush(life) // Edges that miss the last beat notice the silence.
+	return err
+}
+
+// keepTime beats, and ages the calls, once a second.
+func (in *instance) keepTime(ctx context.Context) {
+	reconnected, release := in.conn.OnReconnect()
+	defer release()
+	ticker := time.NewTicker(bus.BeatInterval)
+	defer ticker.Stop()
+	for {
+		in.presence.beat()
+		select {
+		case <-ctx.Done():
+			return
+		case <-reconnected:
+		case <-ticker.C:
+			// Time off the bus does not count: no edge could have been heard.
+			if in.conn.NATS.IsConnected() {
+				in.ledger.age()
+			}
+		}
+	}
+}
+
+// drain refuses new calls and waits for the rest. It reports whether every
+// response has reached an edge.
+func (in *instance) drain(ctx context.Context, limit time.Duration, endCalls func(error)) bool {
+	in.ledger.close()
+	in.presence.enter(bus.Draining, false)
+	if !in.ledger.await(ctx, limit, (*call).isRunning) {
+		in.log.Warn("cancelling calls that outlasted the drain", "drain", limit)
+	}
+	endCalls(errDrainOver)
+	return in.ledger.await(ctx, 2*time.Second, (*call).isUndelivered)
+}

@@ -1,0 +1,75 @@
+package host
+
+import (
+	"context"
+	"errors"
+
+	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+const maxOpenQuestions = 256
+
+// Ask implements Client. The question's id is a Ref, so any edge can take the answer.
+func (c *call) Ask(ctx context.Context, question *protocol.Message) (*protocol.Message, error) {
+	if c.header.Era() == protocol.Modern {
+		return nil, protocol.Errorf(protocol.CodeMethodNotFound,
+			"a client of revision %s takes no requests; return input_required instead", c.header.Revision)
+	}
+	answer := make(chan *protocol.Message, 1)
+	step, err := c.openQuestion(answer)
+	if err != nil {
+		return nil, err
+	}
+	defer c.takeQuestion(step)
+
+	id := protocol.Quote(c.ref(step).String())
+	if err := c.send(ctx, question.WithID(id)); err != nil {
+		return nil, err
+	}
+	select {
+	case response := <-answer:
+		return response, nil
+	case <-c.ctx.Done():
+		return nil, errCallOver
+	case <-ctx.Done():
+		withdrawal := protocol.NewRequest(nil, protocol.NotifyCancelled, protocol.Object(nil).With("requestId", id))
+		return nil, errors.Join(ctx.Err(), c.send(ctx, withdrawal))
+	}
+}
+
+func (c *call) openQuestion(answer chan *protocol.Message) (step int, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.questions) >= maxOpenQuestions {
+		return 0, protocol.Failuref(protocol.Overloaded, "one call may have %d open questions", maxOpenQuestions)
+	}
+	if c.questions == nil {
+		c.questions = map[int]chan *protocol.Message{}
+	}
+	c.asked++
+	c.questions[c.asked] = answer
+	return c.asked, nil
+}
+
+// takeQuestion closes a question, so that it is answered once. It returns nil if it was not open.
+func (c *call) takeQuestion(step int) chan *protocol.Message {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	answer := c.questions[step]
+	delete(c.questions, step)
+	return answer
+}
+
+// answer passes a client's response to the question that it names, if that was put to this client.
+func (in *instance) answer(from bus.Audience, response *protocol.Message) error {
+	if ref, ok := bus.ParseRef(protocol.Text(response.ID)); ok {
+		if c := in.ledger.get(ref.Call); c != nil && c.header.Audience == from {
+			if answer := c.takeQuestion(ref.Step); answer != nil {
+				answer <- response
+				return nil
+			}
+		}
+	}
+	return protocol.Errorf(protocol.CodeInvalidRequest, "no open question of this session has that id")
+}

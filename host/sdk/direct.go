@@ -1,0 +1,81 @@
+package sdk
+
+import (
+	"context"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/segmentio/encoding/json"
+
+	"github.com/weft-mcp/weft/host"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+var errPanicked = &jsonrpc.Error{Code: protocol.CodeInternal, Message: "the handler panicked; the worker's log has the cause"}
+
+// callKey is the context key by which whatever a handler sends finds its call.
+type callKey struct{}
+
+// decode returns the go-sdk request for a call that can skip the connection, or
+// nil. Params that do not decode take the connection, where go-sdk words the error.
+func (s *session) decode(call *host.Call) mcp.Request {
+	switch call.Request.Method {
+	case protocol.MethodCallTool:
+		return decodeAs(s, call, new(mcp.CallToolParamsRaw))
+	case protocol.MethodGetPrompt:
+		return decodeAs(s, call, new(mcp.GetPromptParams))
+	case protocol.MethodReadResource:
+		return decodeAs(s, call, new(mcp.ReadResourceParams))
+	}
+	return nil
+}
+
+func decodeAs[P mcp.Params](s *session, call *host.Call, params P) mcp.Request {
+	const flags = json.DontMatchCaseInsensitiveStructFields | json.DontCopyRawMessage
+	if _, err := json.Parse(call.Request.Params, params, flags); err != nil || !call.Request.IsRequest() {
+		return nil
+	}
+	return &mcp.ServerRequest[P]{Session: s.sdk, Params: params, Extra: extraFor(call.Caller)}
+}
+
+// callDirectly runs the server's middleware and handler on this goroutine. That
+// spares go-sdk's queue and its repeated decoding, which cost more than the rest of a call.
+func (b *Backend) callDirectly(ctx context.Context, s *session, call *host.Call, request mcp.Request) (response *protocol.Message, err error) {
+	defer s.peer.Track(call)()
+	defer func() {
+		if cause := recover(); cause != nil { // in middleware that was added after ours, or in an encoder
+			response, err = nil, wireError(b.panicked(call.Request.Method, cause))
+		}
+	}()
+	// Middleware that wraps nothing is handed the outermost handler as it stands now.
+	var handler mcp.MethodHandler
+	b.server.AddReceivingMiddleware(func(outermost mcp.MethodHandler) mcp.MethodHandler {
+		handler = outermost
+		return outermost
+	})
+	result, err := handler(context.WithValue(ctx, callKey{}, call), call.Request.Method, request)
+	if err != nil {
+		return nil, wireError(err)
+	}
+	encoded, err := encode(result)
+	if err != nil {
+		return nil, err
+	}
+	if s.serverInfo != nil && encoded.Object("_meta").Get(protocol.MetaServerInfo) == nil {
+		encoded = encoded.WithMeta(protocol.MetaServerInfo, s.serverInfo)
+	}
+	return call.Request.Reply(encoded), nil
+}
+
+func encode(result mcp.Result) (protocol.Object, error) {
+	// Its MarshalJSON would go through the standard library, which scans each nested value again.
+	if toolResult, ok := result.(*mcp.CallToolResult); ok && toolResult != nil && toolResult.InputRequests == nil {
+		type plain mcp.CallToolResult
+		return json.Append(nil, (*plain)(toolResult), json.SortMapKeys)
+	}
+	encoded, err := json.Append(nil, result, json.SortMapKeys)
+	if err == nil && !protocol.IsObject(encoded) {
+		return nil, protocol.Errorf(protocol.CodeInternal, "the handler returned neither a result nor an error")
+	}
+	return encoded, err
+}

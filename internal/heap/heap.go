@@ -1,0 +1,56 @@
+// Package heap keeps the garbage collector from dominating a small, busy process.
+package heap
+
+import (
+	"context"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	floor = 32 << 20
+	// quietBytes is the most that a process allocates in an interval and still counts as idle.
+	quietBytes = 1 << 20
+	interval   = 5 * time.Second
+)
+
+var held atomic.Bool
+
+// HoldFloor makes the collector wait for 64 MiB of heap, until ctx ends. With a
+// live heap of a few MiB it would otherwise run hundreds of times a second. The
+// floor is never touched, so it is not resident, and when the process falls idle
+// its garbage goes back to the system. GOGC or GOMEMLIMIT turns this off.
+func HoldFloor(ctx context.Context) {
+	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" || !held.CompareAndSwap(false, true) {
+		return
+	}
+	defer held.Store(false)
+	defer runtime.KeepAlive(make([]byte, floor))
+
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	lastTick := allocated()
+	for lastRelease := lastTick; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		now := allocated()
+		if now-lastTick < quietBytes && now-lastRelease > 8*quietBytes {
+			debug.FreeOSMemory()
+			lastRelease = now
+		}
+		lastTick = now
+	}
+}
+
+func allocated() uint64 {
+	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	metrics.Read(sample)
+	return sample[0].Value.Uint64()
+}
