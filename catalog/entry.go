@@ -1,0 +1,133 @@
+package catalog
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"regexp"
+
+	"github.com/segmentio/encoding/json"
+	"github.com/yosida95/uritemplate/v3"
+
+	"github.com/weft-mcp/weft/protocol"
+)
+
+// Entry is one tool, prompt, resource or resource template. It is immutable.
+type Entry struct {
+	Service string
+	Kind    protocol.Kind
+	// Name is the server's own name, URI or URI template.
+	Name string
+	// MergedName is a tool's or prompt's name among those of all services.
+	MergedName string
+	// Definition is the server's own, verbatim.
+	Definition protocol.Object
+	// Hash identifies the service and the definition, alike on every edge.
+	Hash uint64
+	// ReadOnly is a tool's readOnlyHint.
+	ReadOnly bool
+	// Mirrored lists a tool's arguments that modern clients repeat in headers.
+	Mirrored []protocol.MirroredParam
+
+	pattern *regexp.Regexp
+}
+
+// Matches reports whether the entry is a template that covers the URI.
+func (e *Entry) Matches(uri string) bool { return e.pattern != nil && e.pattern.MatchString(uri) }
+
+// shape holds the members of a definition whose types clients insist on.
+type shape struct {
+	Name        *string `json:"name"`
+	Title       string  `json:"title"`
+	Description string  `json:"description"`
+	MIMEType    string  `json:"mimeType"`
+	Icons       []struct {
+		Src string `json:"src"`
+	} `json:"icons"`
+	Meta         struct{}     `json:"_meta"`
+	InputSchema  *schemaShape `json:"inputSchema"`
+	OutputSchema struct{}     `json:"outputSchema"`
+	Arguments    []struct {
+		Name     string `json:"name"`
+		Required bool   `json:"required"`
+	} `json:"arguments"`
+	Annotations struct {
+		Title       string `json:"title"`
+		ReadOnly    bool   `json:"readOnlyHint"`
+		Destructive bool   `json:"destructiveHint"`
+		Idempotent  bool   `json:"idempotentHint"`
+		OpenWorld   bool   `json:"openWorldHint"`
+	} `json:"annotations"`
+}
+
+type schemaShape struct {
+	Type       string   `json:"type"`
+	Properties struct{} `json:"properties"`
+	Required   []string `json:"required"`
+}
+
+func newEntry(service string, kind protocol.Kind, definition protocol.Object) (*Entry, error) {
+	sum := sha256.Sum256(append([]byte(service), definition...))
+	entry := &Entry{
+		Service: service, Kind: kind, Name: definition.Text(protocol.Lists[kind].Key),
+		Definition: definition, Hash: binary.BigEndian.Uint64(sum[:]),
+	}
+	if err := entry.inspect(); err != nil {
+		return nil, fmt.Errorf("the %s %.80q: %w", protocol.Lists[kind].Noun, entry.Name, err)
+	}
+	return entry, nil
+}
+
+func (e *Entry) inspect() error {
+	key := protocol.Lists[e.Kind].Key
+	// A second name would survive the renaming, and pose as another service's tool.
+	if err := e.Definition.Unambiguous(key, "annotations"); err != nil {
+		return err
+	}
+	var s shape
+	if _, err := json.Parse(e.Definition, &s, json.DontMatchCaseInsensitiveStructFields); err != nil {
+		return fmt.Errorf("a member has the wrong type: %w", err)
+	}
+	if e.Name == "" || s.Name == nil {
+		return fmt.Errorf("it lacks a %q or a name", key)
+	}
+	switch e.Kind {
+	case protocol.Tools:
+		if s.InputSchema == nil || s.InputSchema.Type != "object" {
+			return errors.New(`its "inputSchema" must have the "type" "object"`)
+		}
+		e.ReadOnly = s.Annotations.ReadOnly
+		if bytes.Contains(e.Definition, []byte("x-mcp-header")) {
+			e.Mirrored = protocol.MirroredParams(e.Definition.Object("inputSchema"))
+		}
+		fallthrough
+	case protocol.Prompts:
+		e.MergedName = protocol.MergedName(e.Service, e.Name)
+	case protocol.Templates:
+		// A template that does not parse stays listed, and matches nothing.
+		if template, err := uritemplate.New(e.Name); err == nil {
+			e.pattern = template.Regexp()
+		}
+	default:
+	}
+	return nil
+}
+
+// As returns the definition for a list that merges services, under another name
+// or URI. Strict clients fail a whole list over a null member, or in the legacy
+// era over an output schema that is not an object's, so those are left out.
+func (e *Entry) As(name string, era protocol.Era) protocol.Object {
+	var unfit []string
+	for key, value := range e.Definition.All() {
+		if string(value) == "null" || key == "outputSchema" && era == protocol.Legacy && protocol.Object(value).Text("type") != "object" {
+			unfit = append(unfit, key)
+		}
+	}
+	definition := e.Definition
+	if unfit != nil {
+		definition = definition.Without(unfit...)
+	}
+	return definition.WithText(protocol.Lists[e.Kind].Key, name)
+}

@@ -1,0 +1,193 @@
+package catalog
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/segmentio/encoding/json"
+
+	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+// Limits of one service.
+const (
+	maxManifestSize = 24 << 20
+	maxEntries      = 20_000
+)
+
+// Manifest is a bus.Manifest that has been checked and indexed. It is immutable.
+type Manifest struct {
+	// Digest identifies the content.
+	Digest    string
+	Listings  [protocol.EraCount]*Listing
+	PerCaller bool
+	Isolation bus.Isolation
+	// Skipped says which entries were left out, and why.
+	Skipped []error
+
+	raw []byte
+}
+
+// Listing is what a service shows to the clients of one era.
+type Listing struct {
+	// Hello is the result of that era's handshake.
+	Hello      protocol.Object
+	ServerInfo protocol.Object
+	Lists      [protocol.KindCount]*List
+}
+
+// Capabilities returns the server's capabilities.
+func (l *Listing) Capabilities() protocol.Object { return l.Hello.Object("capabilities") }
+
+// List is one of a service's lists, in the server's order.
+type List struct {
+	// Frame is the server's result less its entries, or nil if it has no such list.
+	Frame   protocol.Object
+	Entries []*Entry
+
+	byName, byMergedName map[string]*Entry
+}
+
+// Find returns the entry with the server's own name or URI, or nil.
+func (l *List) Find(name string) *Entry { return l.byName[name] }
+
+// FindMerged returns the tool or prompt with that merged name, or nil.
+func (l *List) FindMerged(name string) *Entry { return l.byMergedName[name] }
+
+// add keeps the first of entries that have one name.
+func (l *List) add(entry *Entry) {
+	if l.byName == nil {
+		l.byName, l.byMergedName = map[string]*Entry{}, map[string]*Entry{}
+	}
+	if l.byName[entry.Name] != nil || l.byMergedName[entry.MergedName] != nil {
+		return
+	}
+	l.Entries, l.byName[entry.Name] = append(l.Entries, entry), entry
+	if entry.MergedName != "" {
+		l.byMergedName[entry.MergedName] = entry
+	}
+}
+
+// ParseManifest reads a worker's manifest, which must be valid JSON. It leaves
+// out entries that clients would reject, because they would reject the whole list.
+func ParseManifest(service string, raw []byte) (*Manifest, error) {
+	if len(raw) > maxManifestSize {
+		return nil, fmt.Errorf("the manifest is larger than %d MiB", maxManifestSize>>20)
+	}
+	var wire bus.Manifest
+	if err := json.Unmarshal(raw, &wire); err != nil {
+		return nil, fmt.Errorf("the manifest is malformed: %w", err)
+	}
+	if len(wire.Legacy)+len(wire.Modern) == 0 && !wire.PerCaller {
+		return nil, errors.New(`the manifest has neither "legacy" nor "modern"`)
+	}
+	if !slices.Contains([]bus.Isolation{bus.Shared, bus.PerUser, bus.PerSession}, wire.Isolation) {
+		return nil, fmt.Errorf("the manifest has the unknown isolation %.40q", wire.Isolation)
+	}
+	m := &Manifest{Digest: protocol.Digest(raw), PerCaller: wire.PerCaller, Isolation: wire.Isolation, raw: raw}
+	var offers [protocol.EraCount]bus.Offer
+	for era := range protocol.EraCount {
+		if offers[era] = *wire.Offer(era); len(offers[era]) == 0 {
+			offers[era] = *wire.Offer(era.Other())
+		}
+		m.Listings[era] = newListing(service, era, offers[era])
+	}
+	for kind := range protocol.KindCount {
+		if err := m.addLists(service, kind, offers); err != nil {
+			return nil, err
+		}
+	}
+	return m, nil
+}
+
+func (m *Manifest) addLists(service string, kind protocol.Kind, offers [protocol.EraCount]bus.Offer) error {
+	names := protocol.Lists[kind]
+	var list List
+	var parsed []byte
+	for era, offer := range offers {
+		result := offer[names.Method]
+		// Most servers list the same in both eras, which then share the entries.
+		if entries := result.Get(names.Field); !bytes.Equal(entries, parsed) {
+			list, parsed = List{}, entries
+			for definition := range protocol.Elements(entries) {
+				if len(list.Entries)+len(m.Skipped) >= maxEntries {
+					return fmt.Errorf("the manifest has more than %d %s", maxEntries, names.Field)
+				}
+				if entry, err := newEntry(service, kind, definition); err != nil {
+					m.Skipped = append(m.Skipped, err)
+				} else {
+					list.add(entry)
+				}
+			}
+		}
+		framed := list
+		if result != nil {
+			framed.Frame = result.Without(names.Field, "nextCursor")
+		}
+		m.Listings[era].Lists[kind] = &framed
+	}
+	return nil
+}
+
+// newListing takes the handshake of the era from the offer, or words the other era's for it.
+func newListing(service string, era protocol.Era, offer bus.Offer) *Listing {
+	hello, isOwn := offer[era.Hello()]
+	if !isOwn {
+		hello = offer[era.Other().Hello()]
+	}
+	info := hello.Object("serverInfo")
+	if info == nil {
+		info = hello.Object("_meta").Object(protocol.MetaServerInfo)
+	}
+	info = info.WithDefault("name", protocol.Quote(service)).WithDefault("version", protocol.Quote("0"))
+	if !isOwn {
+		hello = hello.Without("protocolVersion", "serverInfo", "supportedVersions", "_meta", "resultType", "ttlMs", "cacheScope")
+	}
+	if hello.Object("capabilities") == nil {
+		var capabilities protocol.Object
+		for _, list := range protocol.Lists {
+			if offer[list.Method] != nil {
+				capabilities = capabilities.With(list.Capability, []byte(`{"listChanged":true}`))
+			}
+		}
+		hello = hello.With("capabilities", protocol.Marshal(capabilities))
+	}
+	if era == protocol.Legacy {
+		hello = hello.With("serverInfo", info)
+	} else {
+		hello = hello.WithMeta(protocol.MetaServerInfo, info)
+	}
+	return &Listing{Hello: hello, ServerInfo: info}
+}
+
+// union merges the manifests of a service's instances. The first definition of a name wins.
+func union(manifests []*Manifest) *Manifest {
+	if len(manifests) == 1 {
+		return manifests[0]
+	}
+	merged := &Manifest{Isolation: manifests[0].Isolation}
+	for era := range protocol.EraCount {
+		listing := *manifests[0].Listings[era]
+		for kind := range protocol.KindCount {
+			list := &List{}
+			for _, m := range manifests {
+				other := m.Listings[era].Lists[kind]
+				if list.Frame == nil {
+					list.Frame = other.Frame
+				}
+				for _, entry := range other.Entries {
+					list.add(entry)
+				}
+			}
+			listing.Lists[kind] = list
+		}
+		merged.Listings[era] = &listing
+	}
+	for _, m := range manifests {
+		merged.Digest, merged.PerCaller = protocol.Digest([]byte(merged.Digest+m.Digest)), merged.PerCaller || m.PerCaller
+	}
+	return merged
+}

@@ -1,0 +1,257 @@
+package sessions
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+// ErrEnded says that a session certainly does not exist. Any other error of a
+// Store says nothing about the session.
+var ErrEnded = errors.New("the session has ended or never began")
+
+const (
+	// maxIdle is long, because some clients never initialize again.
+	maxIdle = 7 * 24 * time.Hour
+	// renewAfter is how old a record in use gets before it is written again, to restart maxIdle.
+	renewAfter = time.Hour
+	// recheckAfter bounds how long an edge that missed news of a change serves the old record.
+	recheckAfter  = 30 * time.Second
+	cacheSize     = 16_384
+	maxRecordSize = 256 << 10
+	maxAttempts   = 64
+	topicSession  = "session"
+)
+
+// Store holds the sessions. Every write is a compare-and-set.
+type Store struct {
+	conn     *bus.Conn
+	kv       *bus.Store
+	edges    *bus.Edges
+	onChange ChangeHandler
+	recheck  chan string
+
+	mu    sync.Mutex
+	cache *simplelru.LRU[string, *cached]
+	// trustedSince is when the edge last came back from missing news.
+	trustedSince time.Time
+}
+
+// ChangeHandler hears that a session has changed or, with nil, ended. It must not
+// block. The client that made the change waits briefly for the call of done.
+type ChangeHandler func(id string, session *Session, done func())
+
+type cached struct {
+	session  *Session // nil if it has ended
+	revision uint64
+	written  time.Time
+	checked  time.Time
+}
+
+// news tells the edges of a write. The record follows it, unless the session has ended.
+type news struct {
+	ID       string `json:"id"`
+	Revision uint64 `json:"revision"`
+}
+
+// Open returns the fabric's sessions. Run keeps its cache current.
+func Open(ctx context.Context, conn *bus.Conn, edges *bus.Edges, onChange ChangeHandler) (*Store, error) {
+	kv, err := conn.Store("sessions", maxIdle)
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{conn: conn, kv: kv, edges: edges, onChange: onChange, recheck: make(chan string, 4096)}
+	if s.cache, err = simplelru.NewLRU[string, *cached](cacheSize, nil); err != nil {
+		return nil, err
+	}
+	edges.On(topicSession, s.hear)
+	return s, kv.Open(ctx)
+}
+
+// Create gives a session its id and stores it.
+func (s *Store) Create(ctx context.Context, session *Session) error {
+	for {
+		session.ID = newID()
+		revision, err := s.kv.Write(ctx, session.ID, encode(session), 0)
+		if err == nil {
+			s.remember(session.ID, &cached{session: session, revision: revision, written: time.Now()})
+		}
+		if !errors.Is(err, bus.ErrConflict) {
+			return err
+		}
+	}
+}
+
+// Get returns a session, from the cache if it is there.
+func (s *Store) Get(ctx context.Context, id string) (*Session, error) {
+	s.mu.Lock()
+	entry, ok := s.cache.Get(id)
+	if ok && entry.session != nil && (time.Since(entry.checked) > recheckAfter || entry.checked.Before(s.trustedSince)) {
+		select {
+		case s.recheck <- id:
+			entry.checked = time.Now()
+		default:
+		}
+	}
+	s.mu.Unlock()
+	if !ok {
+		var err error
+		if entry, err = s.load(ctx, id); err != nil {
+			return nil, err
+		}
+	}
+	if entry.session == nil {
+		return nil, ErrEnded
+	}
+	return entry.session, nil
+}
+
+// load reads a session from the store into the cache.
+func (s *Store) load(ctx context.Context, id string) (*cached, error) {
+	if !validID.MatchString(id) {
+		return nil, ErrEnded
+	}
+	for range maxAttempts {
+		stored, err := s.kv.Read(ctx, id)
+		if errors.Is(err, bus.ErrNotFound) {
+			// A deposed leader can miss a key, but cannot create one that exists.
+			if _, err = s.kv.Write(ctx, id, nil, 0); errors.Is(err, bus.ErrConflict) {
+				continue
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		entry, err := newCached(id, stored)
+		if err != nil {
+			return nil, err
+		}
+		return s.remember(id, entry), nil
+	}
+	return nil, bus.ErrConflict
+}
+
+func newCached(id string, stored bus.Entry) (entry *cached, err error) {
+	entry = &cached{revision: stored.Revision, written: stored.Written}
+	if len(stored.Value) > 0 {
+		entry.session, err = decode(id, stored.Value)
+	}
+	return entry, err
+}
+
+// remember caches an entry, unless a newer one is there, and returns the one that counts.
+func (s *Store) remember(id string, entry *cached) *cached {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if old, ok := s.cache.Peek(id); ok && (old.session == nil || entry.session != nil && old.revision > entry.revision) {
+		return old
+	}
+	// A record that is due for renewal stays unchecked, so that its next use renews it.
+	if time.Since(entry.written) < renewAfter {
+		entry.checked = time.Now()
+	}
+	s.cache.Add(id, entry)
+	return entry
+}
+
+// Update changes a copy of the session and stores it. Change may run several
+// times. When Update returns, the live edges have the new session.
+func (s *Store) Update(ctx context.Context, id string, change func(*Session) error) error {
+	return s.swap(ctx, id, func(current *Session) ([]byte, error) {
+		edited, err := decode(id, encode(current))
+		if err == nil {
+			err = change(edited)
+		}
+		if err != nil {
+			return nil, err
+		}
+		value := encode(edited)
+		if len(value) > maxRecordSize {
+			return nil, protocol.Failuref(protocol.TooLarge, "a session holds at most %d KiB; unsubscribe from some resources", maxRecordSize>>10)
+		}
+		return value, nil
+	})
+}
+
+// End ends a session on every edge.
+func (s *Store) End(ctx context.Context, id string) error {
+	if err := s.swap(ctx, id, func(*Session) ([]byte, error) { return nil, nil }); !errors.Is(err, ErrEnded) {
+		return err
+	}
+	return nil
+}
+
+func (s *Store) swap(ctx context.Context, id string, next func(*Session) ([]byte, error)) error {
+	for attempt := range maxAttempts {
+		current, err := s.load(ctx, id)
+		if err != nil {
+			return err
+		}
+		if current.session == nil {
+			if attempt > 0 { // The conflict may have been with this very write, whose receipt was lost.
+				s.edges.Tell(ctx, topicSession, bus.AppendHead(nil, news{ID: id}))
+			}
+			return ErrEnded
+		}
+		value, err := next(current.session)
+		if err != nil || attempt == 0 && bytes.Equal(value, encode(current.session)) {
+			return err
+		}
+		revision, err := s.kv.Write(ctx, id, value, current.revision)
+		if err == nil {
+			s.edges.Tell(ctx, topicSession, append(bus.AppendHead(nil, news{id, revision}), value...))
+		}
+		if !errors.Is(err, bus.ErrConflict) {
+			return err
+		}
+	}
+	return bus.ErrConflict
+}
+
+func (s *Store) hear(data []byte, done func()) {
+	var head news
+	value, err := bus.SplitHead(data, &head)
+	if err != nil {
+		done()
+		return
+	}
+	entry, err := newCached(head.ID, bus.Entry{Value: value, Revision: head.Revision, Written: time.Now()})
+	if err != nil {
+		done()
+		return
+	}
+	s.onChange(head.ID, s.remember(head.ID, entry).session, done)
+}
+
+// Run checks the sessions in use against the store, off the path of their calls, until ctx ends.
+func (s *Store) Run(ctx context.Context) {
+	reconnected, release := s.conn.OnReconnect()
+	defer release()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-reconnected:
+			s.mu.Lock()
+			s.trustedSince = time.Now()
+			s.mu.Unlock()
+		case id := <-s.recheck:
+			// On any failure the cached record goes on serving, and is checked again later.
+			if entry, err := s.load(ctx, id); err == nil {
+				if entry.session != nil && time.Since(entry.written) > renewAfter {
+					if revision, err := s.kv.Write(ctx, id, encode(entry.session), entry.revision); err == nil {
+						s.remember(id, &cached{session: entry.session, revision: revision, written: time.Now()})
+					}
+				}
+				s.onChange(id, entry.session, func() {})
+			}
+		}
+	}
+}
