@@ -1,0 +1,83 @@
+package edge
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"strings"
+
+	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+// relay passes what precedes a call's response to the client. It implements bus.Receiver.
+type relay struct {
+	ctx       context.Context
+	edge      *Edge
+	caller    *Caller
+	requestID []byte
+	sink      Sink
+}
+
+func (r *relay) Idle() { r.sink.Idle() }
+
+func (r *relay) Receive(at bus.Ref, message *protocol.Message) {
+	isQuestion := message != nil && message.IsRequest()
+	if r.caller.Session == nil && (message == nil || isQuestion) {
+		// An error still needs its own HTTP status, so nothing is sent before it must be.
+		return
+	}
+	var eventID string
+	if r.caller.Resumable && r.caller.Session != nil {
+		eventID = callEventID(at, r.requestID)
+	}
+	if err := r.sink.Send(eventID, message); isQuestion && errors.Is(err, ErrCannotStream) {
+		refusal := message.Fail(protocol.Errorf(protocol.CodeInvalidRequest, "the client cannot be asked: %v", err))
+		_ = r.edge.answer(r.ctx, r.caller, refusal) // If the worker cannot be reached, the call ends anyway.
+	}
+}
+
+// callEventID names a step of a call, and the request's id, which an edge needs
+// to answer a resuming client even if the worker is gone.
+func callEventID(at bus.Ref, requestID []byte) string {
+	return at.String() + "~" + base64.RawURLEncoding.EncodeToString(requestID)
+}
+
+func parseCallEventID(eventID string) (at bus.Ref, request *protocol.Message, ok bool) {
+	ref, encodedID, _ := strings.Cut(eventID, "~")
+	if at, ok = bus.ParseRef(ref); !ok {
+		return at, nil, false
+	}
+	id, err := base64.RawURLEncoding.DecodeString(encodedID)
+	if err == nil {
+		id, err = protocol.Validate(id)
+	}
+	if err == nil {
+		request, err = protocol.ParseValid(protocol.NewRequest(id, "resume", nil).Append(nil))
+	}
+	return at, request, err == nil
+}
+
+// ResumesCall reports whether Follow takes an event id for a call's, rather than a standing stream's.
+func ResumesCall(eventID string) bool {
+	_, _, ok := parseCallEventID(eventID)
+	return ok
+}
+
+// resume gives a client the rest of a call, from the worker that holds it.
+func (e *Edge) resume(ctx context.Context, caller *Caller, at bus.Ref, request *protocol.Message, sink Sink) *protocol.Message {
+	// go-sdk's client loses the call if a resumed stream breaks before its first event id.
+	_ = sink.Send(callEventID(at, request.ID), nil)
+	instance := e.catalog.Snapshot().Service(at.Service).Instance(at.Instance)
+	if instance == nil || !instance.Control {
+		return request.Fail(callFailure(at.Service, bus.ErrLost))
+	}
+	ctx, running := e.running.add(ctx, caller.Session.ID, request.ID)
+	defer e.running.remove(running)
+	receiver := &relay{ctx: ctx, edge: e, caller: caller, requestID: request.ID, sink: sink}
+	response, err := e.dispatcher.Resume(ctx, instance.Target, at, caller.audience(), receiver)
+	if err != nil {
+		return request.Fail(callFailure(at.Service, err))
+	}
+	return response.WithID(request.ID)
+}

@@ -1,0 +1,136 @@
+package edge
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/protocol"
+	"github.com/weft-mcp/weft/sessions"
+)
+
+// watchStartWait is how long a stream waits for new watches before it goes on without them.
+const watchStartWait = 900 * time.Millisecond
+
+// watches are the calls by which one stream follows resources: one to every
+// instance of a shared service, since any of them may see a change.
+type watches struct {
+	deliver func(notice)
+	running map[watchKey]*watch
+	group   sync.WaitGroup
+}
+
+type watchKey struct {
+	sessions.Subscription
+	instance string // empty for an isolated service, whose pin decides
+}
+
+type watch struct {
+	stop context.CancelFunc
+	// started gets the server's first word: whether it accepted.
+	started chan bool
+}
+
+// watchSink is a Sink that takes only messages.
+type watchSink func(*protocol.Message)
+
+func (watchSink) Idle() {}
+
+func (f watchSink) Send(_ string, message *protocol.Message) error {
+	if message == nil {
+		return nil
+	}
+	if message.IsRequest() {
+		return ErrCannotStream
+	}
+	f(message)
+	return nil
+}
+
+// reconcile starts and stops watches to match the subscriptions and the instances.
+// It returns the subscriptions that a server has just refused.
+func (w *watches) reconcile(ctx context.Context, v view, subscriptions []sessions.Subscription) (refused map[sessions.Subscription]bool) {
+	if len(subscriptions)+len(w.running) == 0 {
+		return nil
+	}
+	wanted := wantedWatches(v, subscriptions)
+	for key, running := range w.running {
+		if !wanted[key] {
+			running.stop()
+			delete(w.running, key)
+		}
+	}
+	started := map[watchKey]*watch{}
+	for key := range wanted {
+		if w.running[key] == nil {
+			watchCtx, stop := context.WithCancel(ctx)
+			next, caller := &watch{stop: stop, started: make(chan bool, 1)}, *v.caller
+			w.running[key], started[key] = next, next
+			w.group.Go(func() { w.keep(watchCtx, v.Edge, &caller, key, next.started) })
+		}
+	}
+	patience, cancel := context.WithTimeout(ctx, watchStartWait)
+	defer cancel()
+	refused = map[sessions.Subscription]bool{}
+	for key, next := range started {
+		select {
+		case accepted := <-next.started:
+			refused[key.Subscription] = refused[key.Subscription] || !accepted
+		case <-patience.Done():
+		}
+	}
+	return refused
+}
+
+func wantedWatches(v view, subscriptions []sessions.Subscription) map[watchKey]bool {
+	wanted := map[watchKey]bool{}
+	for _, resource := range subscriptions {
+		service := v.service(resource.Service)
+		if service == nil {
+			continue
+		}
+		for _, instance := range service.Instances {
+			if key := (watchKey{Subscription: resource}); instance.TakesCalls() {
+				if service.Manifest.Isolation == bus.Shared {
+					key.instance = instance.Instance
+				}
+				wanted[key] = true
+			}
+		}
+	}
+	return wanted
+}
+
+// keep holds one watch, and starts it again with back-off, until ctx ends.
+func (w *watches) keep(ctx context.Context, e *Edge, caller *Caller, key watchKey, started chan<- bool) {
+	const shortestWait, longestWait = 100 * time.Millisecond, 30 * time.Second
+	wait := shortestWait
+	report := func(accepted bool) {
+		select {
+		case started <- accepted:
+		default:
+		}
+	}
+	sink := watchSink(func(message *protocol.Message) {
+		switch message.Method {
+		case bus.NotifyWatching:
+			wait = shortestWait
+			report(true)
+		case protocol.NotifyResourceUpdated:
+			w.deliver(notice{key.Service, message.WithParams(asClientNamed(key.Subscription, message.Params))})
+		}
+	})
+	request := protocol.NewRequest([]byte("1"), bus.MethodWatch, caller.client.Introduce(protocol.Object(nil).WithText("uri", key.URI)))
+	for {
+		if _, err := e.forward(ctx, caller, route{service: key.Service, instance: key.instance}, request, sink); err == nil {
+			report(false)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(wait):
+			wait = min(2*wait, longestWait)
+		}
+	}
+}

@@ -1,0 +1,154 @@
+package web
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/weft-mcp/weft/edge"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+const (
+	keepAliveAfter = 10 * time.Second
+	// stallTimeout is how long a client may take to read each part of what it is sent.
+	stallTimeout = 30 * time.Second
+	writePart    = 1 << 20
+	// abandonAfter is how long a legacy call runs on with nobody connected to it.
+	abandonAfter = 10 * time.Minute
+	retryField   = "retry: 500\n"
+)
+
+var jsonType = []string{"application/json"}
+
+// reply is the response to one HTTP request: plain JSON if only the response
+// comes, and otherwise a stream of events. It implements edge.Sink.
+type reply struct {
+	request    *request
+	cancel     context.CancelCauseFunc
+	mayStream  bool
+	mustStream bool
+
+	streaming  bool
+	hasEventID bool
+	lastWrite  time.Time
+	broken     error
+}
+
+// newReply also returns the context for the edge. A modern client cancels by
+// disconnecting, and a legacy one must say so.
+func (r *request) newReply() (*reply, context.Context) {
+	accept := strings.Join(r.Header["Accept"], ",")
+	out := &reply{request: r, mayStream: strings.Contains(accept, "text/event-stream"), cancel: func(error) {}}
+	out.mustStream = out.mayStream && !strings.Contains(accept, "application/json") && !strings.Contains(accept, "*/*")
+	ctx := r.Context()
+	if r.caller.Session != nil {
+		ctx, out.cancel = context.WithCancelCause(r.server.calls)
+	}
+	return out, ctx
+}
+
+// Send implements edge.Sink.
+func (out *reply) Send(eventID string, message *protocol.Message) error {
+	if !out.mayStream || !out.hasEventID && out.request.Context().Err() != nil {
+		return edge.ErrCannotStream
+	}
+	var fields string
+	if eventID != "" {
+		fields, out.hasEventID = "id: "+eventID+"\n", true
+	}
+	switch session := out.request.caller.Session; {
+	case message != nil:
+		return out.writeEvent(fields+"event: message\ndata: ", message, "\n\n")
+	case eventID == "":
+		return out.writeEvent(":\n\n", nil, "")
+	case session != nil && session.Revision >= protocol.Revision20251125:
+		return out.writeEvent(fields+retryField+"data: \n\n", nil, "")
+	default:
+		// Older clients fail on an event whose data is empty.
+		return out.writeEvent("event: prime\n"+fields+"\n", nil, "")
+	}
+}
+
+// Idle implements edge.Sink.
+func (out *reply) Idle() {
+	switch {
+	case out.lastWrite.IsZero():
+		out.lastWrite = time.Now()
+	case out.request.Context().Err() != nil || out.broken != nil:
+		if time.Since(out.lastWrite) > abandonAfter {
+			out.cancel(nil)
+		}
+	case !out.mayStream:
+		out.lastWrite = time.Now()
+	case time.Since(out.lastWrite) >= keepAliveAfter-time.Second:
+		_ = out.writeEvent(": keep-alive\n\n", nil, "")
+	}
+}
+
+func (out *reply) respond(response *protocol.Message, status int) {
+	if out.streaming || out.mustStream && status == http.StatusOK {
+		_ = out.writeEvent("event: message\ndata: ", response, "\n\n")
+		return
+	}
+	writeJSON(out.request.w, status, response)
+}
+
+func (out *reply) askToReconnect() { _ = out.writeEvent(retryField+"\n", nil, "") }
+
+func (out *reply) writeEvent(before string, message *protocol.Message, after string) error {
+	if out.broken != nil {
+		return out.broken
+	}
+	w := out.request.w
+	if !out.streaming {
+		out.streaming = true
+		w.Header().Set("Content-Type", "text/event-stream")
+		w.Header().Set("Cache-Control", "no-cache, no-transform")
+		w.Header().Set("X-Accel-Buffering", "no")
+	}
+	// The writer keeps its first error, which Flush then returns.
+	paced := pacedWriter{w}
+	_, _ = io.WriteString(paced, before)
+	if message != nil {
+		_, _ = message.WriteTo(paced)
+	}
+	_, _ = io.WriteString(w, after)
+	controller := http.NewResponseController(w)
+	if out.broken = controller.Flush(); out.broken == nil {
+		out.lastWrite = time.Now()
+		_ = controller.SetWriteDeadline(time.Time{})
+	}
+	return out.broken
+}
+
+func writeJSON(w http.ResponseWriter, status int, response *protocol.Message) {
+	size, header := response.Size(), w.Header()
+	header["Content-Type"], header["Content-Length"] = jsonType, []string{strconv.Itoa(size)}
+	if status == http.StatusServiceUnavailable {
+		header.Set("Retry-After", "1")
+	}
+	w.WriteHeader(status)
+	// A client that has gone needs no answer. A small one fits the socket's buffer, and cannot stall.
+	if size < 4<<10 {
+		_, _ = response.WriteTo(w)
+	} else {
+		_, _ = response.WriteTo(pacedWriter{w})
+	}
+}
+
+// pacedWriter gives up on a client that has stopped reading, but not on one that is only slow.
+type pacedWriter struct{ w http.ResponseWriter }
+
+func (p pacedWriter) Write(data []byte) (written int, err error) {
+	for written < len(data) && err == nil {
+		_ = http.NewResponseController(p.w).SetWriteDeadline(time.Now().Add(stallTimeout))
+		var n int
+		n, err = p.w.Write(data[written:min(len(data), written+writePart)])
+		written += n
+	}
+	return written, err
+}

@@ -1,0 +1,66 @@
+// Package cli holds what Weft's programs share: flags, logging and signals.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/weft-mcp/weft/internal/heap"
+	"github.com/weft-mcp/weft/internal/version"
+)
+
+// Common are the flags of every program.
+type Common struct {
+	LogLevel  slog.Level       `default:"info" placeholder:"LEVEL" help:"Least severe level to log: debug, info, warn or error."`
+	LogFormat string           `default:"text" enum:"text,json" help:"Format of the log on standard error: text or json."`
+	Version   kong.VersionFlag `env:"-" help:"Print the version."`
+}
+
+// Logger returns the log that the flags ask for.
+func (c *Common) Logger() *slog.Logger {
+	options := &slog.HandlerOptions{Level: c.LogLevel}
+	if c.LogFormat == "json" {
+		return slog.New(slog.NewJSONHandler(os.Stderr, options))
+	}
+	return slog.New(slog.NewTextHandler(os.Stderr, options))
+}
+
+// Program is a struct of flags that embeds Common.
+type Program interface {
+	// Serve runs until ctx ends, and then stops gracefully.
+	Serve(ctx context.Context, log *slog.Logger) error
+	Logger() *slog.Logger
+}
+
+// Main parses the flags, each of which is also WEFT_<FLAG> in the environment,
+// runs the program until a signal, and returns the exit status. A second signal kills it.
+func Main(name, description string, program Program) int {
+	kong.Parse(program, kong.Name(name), kong.Description(description), kong.DefaultEnvars("WEFT"),
+		kong.Vars{"version": name + " " + version.String()})
+	log := program.Logger()
+	slog.SetDefault(log)
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	floorReleased := make(chan struct{})
+	go func() {
+		heap.HoldFloor(ctx)
+		close(floorReleased)
+	}()
+	err := program.Serve(ctx, log)
+	interrupted := ctx.Err() != nil
+	stop()
+	<-floorReleased
+	if err != nil && (!interrupted || !errors.Is(err, context.Canceled)) {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
+		return 1
+	}
+	return 0
+}
