@@ -1,0 +1,32 @@
+.PHONY: build demo test race interop lint bench
+
+build:
+	CGO_ENABLED=0 go build -o bin/ ./cmd/...
+
+demo: build
+	@go build -o bin/ ./examples/service ./internal/demo
+	@exec bin/demo
+
+# Tests mostly wait for other processes, so more run at once than there are cores.
+test:
+	go test -parallel 8 ./...
+
+race:
+	go test -race -parallel 4 -timeout 30m ./...
+
+# Needs Node 22 or later.
+interop: node_modules/.package-lock.json
+	go test -tags interop -run '^TestInterop' -timeout 20m ./...
+
+lint: node_modules/.package-lock.json
+	go vet -tags interop ./...
+	golangci-lint run
+	npx eslint .
+	npx tsc
+
+bench: build
+	go build -o bin/ ./bench
+	bin/bench $(BENCH)
+
+node_modules/.package-lock.json: package-lock.json
+	npm ci
