@@ -223,6 +223,6 @@ func (d *Dispatcher) flushDone() {
 // control does not report failure: polls and leases make up for any lost Control.
 func (d *Dispatcher) control(to *Target, reply string, control Control, body []byte) {
 	if to.Control {
-		_ = d.conn.NATS.PublishRequest(to.controlSubject, reply, append(AppendHead(nil, &control), body...))
+		_ = d.conn.NATS.PublishMsg(&nats.Msg{Subject: to.controlSubject, Reply: reply, Data: append(AppendHead(nil, &control), body...)})
 	}
 }
