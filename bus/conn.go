@@ -136,7 +136,12 @@ func (c *Conn) OnReconnect() (<-chan nats.Status, func()) {
 // Subscribe calls handle for each message, one at a time. The returned function
 // unsubscribes, and waits for a call of handle that is under way.
 func (c *Conn) Subscribe(subject string, handle nats.MsgHandler) (stop func(), err error) {
-	sub, err := c.NATS.Subscribe(subject, handle)
+	return c.subscribe(subject, "", handle)
+}
+
+// subscribe shares the messages among the members of a queue group, if it names one.
+func (c *Conn) subscribe(subject, queue string, handle nats.MsgHandler) (stop func(), err error) {
+	sub, err := c.NATS.QueueSubscribe(subject, queue, handle)
 	if err != nil {
 		return nil, fmt.Errorf("subscribing to %s: %w", subject, err)
 	}

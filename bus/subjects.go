@@ -47,6 +47,14 @@ func (s Subjects) reply(service, edge, token string) string {
 	return s.Fabric + ".reply." + service + "." + edge + "." + token
 }
 
+// Up is where a client on the bus publishes the frames of a Pipe. Only edges may read it.
+func (s Subjects) Up(client, pipe, edge string) string {
+	return s.Fabric + ".up." + client + "." + pipe + "." + edge
+}
+
+// Down is where a client on the bus receives the frames of a Pipe.
+func (s Subjects) Down(client, pipe string) string { return s.Fabric + ".down." + client + "." + pipe }
+
 // Sender returns the address in a Beat or Event subject, if it is a valid one.
 func (s Subjects) Sender(subject string) (Address, bool) {
 	tokens := strings.Split(subject, ".")

@@ -54,7 +54,7 @@ type call struct {
 	silent    int    // seconds since that edge was heard
 	streamed  bool   // a client may hold an event id
 	delivered bool   // no edge is waiting for the response
-	outbox    outbox
+	outbox    bus.Outbox
 	questions map[int]chan *protocol.Message
 	asked     int
 }
@@ -266,7 +266,7 @@ func (c *call) method() string {
 func (c *call) isRunning() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.stage <= running || !c.delivered && c.outbox.hasUnsent() && c.silent <= int(bus.DeadAfter/time.Second)
+	return c.stage <= running || !c.delivered && c.outbox.HasUnsent() && c.silent <= int(bus.DeadAfter/time.Second)
 }
 
 func (c *call) isUndelivered() bool {

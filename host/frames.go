@@ -8,6 +8,9 @@ import (
 	"github.com/weft-mcp/weft/protocol"
 )
 
+// maxReplay is how much of what an edge has passed on stays for a client that resumes.
+const maxReplay = 4 << 20
+
 var errCallOver = errors.New("the call has ended")
 
 // Notify implements Client.
@@ -38,13 +41,13 @@ func (c *call) send(ctx context.Context, message *protocol.Message) error {
 			c.mu.Unlock()
 			return errCallOver
 		}
-		if !c.outbox.isFull() {
+		if !c.outbox.IsFull() {
 			c.streamed = true
 			c.post(data)
 			c.mu.Unlock()
 			return nil
 		}
-		progress := c.outbox.onProgress()
+		progress := c.outbox.OnProgress()
 		c.mu.Unlock()
 		select {
 		case <-progress:
@@ -73,15 +76,15 @@ func (c *call) post(data []byte) {
 	if c.header.Resumable {
 		keep = maxReplay
 	}
-	before := c.outbox.size()
-	c.outbox.add(data, c.in.conn.ChunkSize(), keep)
-	c.hold(c.outbox.size() - before)
+	before := c.outbox.Size()
+	c.outbox.Add(data, c.in.conn.ChunkSize(), keep)
+	c.hold(c.outbox.Size() - before)
 	c.pump()
 }
 
 func (c *call) pump() {
-	for frame, ok := c.outbox.next(); ok; frame, ok = c.outbox.next() {
-		if c.stage == finished && c.outbox.last() == 1 {
+	for frame, ok := c.outbox.Next(); ok; frame, ok = c.outbox.Next() {
+		if c.stage == finished && c.outbox.Last() == 1 {
 			frame.Seq = 0 // A lone response needs no number, and so no NATS headers.
 		}
 		c.in.conn.SendFrame(c.reply, frame)
@@ -121,7 +124,7 @@ func (c *call) followedBy(control *bus.Control, reply string) bool {
 	defer c.mu.Unlock()
 	if reply != c.reply {
 		if control.Op != bus.OpResume || !c.header.Resumable || control.Owner == nil ||
-			*control.Owner != c.header.Audience || !c.outbox.holds(control.Have) {
+			*control.Owner != c.header.Audience || !c.outbox.Holds(control.Have) {
 			return false
 		}
 		c.in.conn.SendFrame(c.reply, bus.Frame{State: bus.Gone})
@@ -137,10 +140,10 @@ func (c *call) catchUp(control *bus.Control) {
 	defer c.mu.Unlock()
 	if control.Op != bus.OpAck {
 		c.sendState()
-		if c.outbox.holds(control.Have) {
-			c.outbox.rewind(control.Have)
+		if c.outbox.Holds(control.Have) {
+			c.outbox.Rewind(control.Have)
 		}
 	}
-	c.outbox.ack(control.Ack)
+	c.outbox.Ack(control.Ack)
 	c.pump()
 }
