@@ -34,6 +34,8 @@ type Caller struct {
 	Scopes []string `json:"scopes,omitempty"`
 	// Expires is when the caller's token ends, in Unix seconds, or 0.
 	Expires int64 `json:"expires,omitempty"`
+	// Devices, unless nil, confines the call to devices that have all labels of at least one of these selectors.
+	Devices []map[string]string `json:"devices,omitempty"`
 	protocol.Client
 }
 

@@ -15,12 +15,19 @@ import (
 type Endpoint struct {
 	// Service, if set, is the one service that the endpoint shows, exactly as it is.
 	Service string
+	// View, if set in place of Service, is the name of a configured selection.
+	View string
+	// Compress, if set, overrules the view's. Handle refuses an unknown level, and any with Service.
+	Compress policy.Compression
 }
 
 // String identifies the endpoint in a session's record.
 func (p Endpoint) String() string {
 	if p.Service != "" {
 		return "/services/" + p.Service
+	}
+	if p.View != "" {
+		return "/views/" + p.View
 	}
 	return "/"
 }
@@ -106,7 +113,11 @@ func (c *Caller) audience() bus.Audience {
 }
 
 func (c *Caller) onBus() bus.Caller {
-	return bus.Caller{Audience: c.audience(), Roles: c.Identity.Roles, Client: c.client}
+	onBus := bus.Caller{Audience: c.audience(), Roles: c.Identity.Roles, Scopes: c.Identity.Scopes, Client: c.client}
+	if !c.Identity.Expires.IsZero() {
+		onBus.Expires = c.Identity.Expires.Unix()
+	}
+	return onBus
 }
 
 func (c *Caller) era() protocol.Era { return c.client.Era() }

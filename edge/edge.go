@@ -21,15 +21,15 @@ import (
 
 // Options configure an Edge.
 type Options struct {
-	// Policy defaults to one that lets everyone in.
-	Policy *policy.Policy
+	// Policy holds the rules. Its owner runs it.
+	Policy *policy.Live
 }
 
 // Edge is one replica of the fabric's front.
 type Edge struct {
 	conn       *bus.Conn
 	log        *slog.Logger
-	policy     *policy.Policy
+	rules      *policy.Live
 	edges      *bus.Edges
 	dispatcher *bus.Dispatcher
 	catalog    *catalog.Catalog
@@ -51,7 +51,7 @@ type Edge struct {
 // It waits, until ctx ends, for a store that is not up yet. Close must follow.
 func Start(ctx context.Context, conn *bus.Conn, options Options) (_ *Edge, err error) {
 	e := &Edge{
-		conn: conn, log: conn.Log, policy: cmp.Or(options.Policy, &policy.Policy{}), draining: make(chan struct{}),
+		conn: conn, log: conn.Log, rules: options.Policy, draining: make(chan struct{}),
 		shelf: newShelf(), personal: newPersonalManifests(), running: newRunningCalls(), streams: newStreams(),
 	}
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
@@ -122,11 +122,6 @@ func (e *Edge) openStores(ctx context.Context) (err error) {
 	}
 	e.catalog, err = catalog.New(ctx, e.conn, e.dispatcher, e.edges)
 	return err
-}
-
-// Authenticate returns the owner of a bearer token, which may be empty.
-func (e *Edge) Authenticate(token string) (*policy.Identity, error) {
-	return e.policy.Authenticate(token)
 }
 
 // Ready returns why the edge should get no new clients, or nil.

@@ -27,6 +27,9 @@ func (e *Edge) currentView(caller *Caller) view { return view{e, caller, e.catal
 // view returns the caller's view. It fails for the endpoint of a service that does not exist.
 func (e *Edge) view(ctx context.Context, caller *Caller) (view, error) {
 	v, name := e.currentView(caller), caller.Endpoint.Service
+	if caller.Endpoint.View != "" || caller.Identity.Rights() != nil && !caller.Identity.Rights().AllowsAll() {
+		return v, protocol.Errorf(protocol.CodeNoEndpoint, "this edge does not apply roles and views yet")
+	}
 	if name == "" || v.service(name) != nil {
 		return v, nil
 	}
@@ -120,7 +123,7 @@ func (v view) offerings(ctx context.Context, kind protocol.Kind) []offering {
 
 // isPrivate reports whether what the service returns may depend on who asks.
 func (v view) isPrivate(service *catalog.Service) bool {
-	return v.policy.RequiresAuth() || service.Manifest.PerCaller || service.Manifest.Isolation != bus.Shared
+	return v.Policy().RequiresAuth() || service.Manifest.PerCaller || service.Manifest.Isolation != bus.Shared
 }
 
 // withCaching gives a cacheable result the hints that the modern era requires,

@@ -7,112 +7,146 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
+	"maps"
 	"regexp"
-	"strings"
+	"slices"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/weft-mcp/weft/bus"
 )
 
+// config is the file. A section that is there but empty is not the same as one
+// that is missing: "roles:" alone allows nothing.
 type config struct {
-	Auth *authConfig `yaml:"auth"`
-}
-
-type authConfig struct {
-	Keys []keyConfig `yaml:"keys"`
+	Auth struct {
+		Keys    []keyConfig    `yaml:"keys"`
+		OIDC    *oidcConfig    `yaml:"oidc"`
+		Devices []deviceConfig `yaml:"devices"`
+	} `yaml:"auth"`
+	Roles  map[string]roleConfig `yaml:"roles"`
+	Views  map[string]viewConfig `yaml:"views"`
+	Limits limitsConfig          `yaml:"limits"`
 }
 
 type keyConfig struct {
-	User      text   `yaml:"user"`
-	Key       text   `yaml:"key"`
-	KeySHA256 text   `yaml:"key_sha256"`
-	Roles     []text `yaml:"roles"`
+	User      text  `yaml:"user"`
+	Key       text  `yaml:"key"`
+	KeySHA256 text  `yaml:"key_sha256"`
+	Roles     texts `yaml:"roles"`
 }
 
-// text is a value as it was typed, with ${VAR} expanded, and its line for errors.
-type text struct {
-	value string
-	line  int
+type deviceConfig struct {
+	ID       text `yaml:"id"`
+	Password text `yaml:"password"`
 }
 
-var variable = regexp.MustCompile(`\$\{[^}]*\}`)
-
-// UnmarshalYAML expands variables after parsing, so their values are never read as YAML.
-func (t *text) UnmarshalYAML(node *yaml.Node) (err error) {
-	if node.Kind != yaml.ScalarNode {
-		return fmt.Errorf("line %d: expected one value; put a ${VARIABLE} in quotes", node.Line)
-	}
-	t.line = node.Line
-	t.value = strings.TrimSpace(variable.ReplaceAllStringFunc(node.Value, func(reference string) string {
-		name := reference[2 : len(reference)-1]
-		value := os.Getenv(name)
-		if value == "" {
-			err = fmt.Errorf("line %d: the variable %s is not set", node.Line, name)
-		}
-		return value
-	}))
-	return err
-}
-
-// Load reads a configuration file.
-func Load(path string) (*Policy, error) {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	p, err := parse(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return p, nil
-}
-
-func parse(data []byte) (*Policy, error) {
+// Parse reads a configuration. Its errors name the line.
+func Parse(data []byte) (*Policy, error) {
 	var c config
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	decoder.KnownFields(true)
 	if err := decoder.Decode(&c); err != nil && !errors.Is(err, io.EOF) {
+		return nil, plainly(err)
+	}
+	var rest yaml.Node
+	if err := decoder.Decode(&rest); err != nil && !errors.Is(err, io.EOF) {
+		return nil, plainly(err)
+	} else if err == nil && rest.Content[0].Tag != "!!null" {
+		return nil, fmt.Errorf(`line %d: a second document begins here; remove the "---"`, rest.Line)
+	}
+	var file outline
+	if err := yaml.Unmarshal(data, &file); err != nil {
+		return nil, plainly(err)
+	}
+
+	p := newPolicy()
+	auth := file.at("auth")
+	p.requiresAuth = auth.exists() && (!auth.at("devices").exists() || auth.at("keys").exists() || auth.at("oidc").exists())
+	p.guardsDevices = auth.at("devices").exists()
+	err := c.Limits.parse(&p.limits)
+	if err == nil && file.at("roles").exists() {
+		p.roles, err = parseNamed(c.Roles, file.at("roles"), roleConfig.parse)
+	}
+	if err == nil {
+		p.views, err = parseNamed(c.Views, file.at("views"), viewConfig.parse)
+	}
+	for i := 0; err == nil && i < len(c.Auth.Keys); i++ {
+		err = p.addKey(c.Auth.Keys[i], auth.at("keys").line())
+	}
+	for i := 0; err == nil && i < len(c.Auth.Devices); i++ {
+		err = p.addDevice(c.Auth.Devices[i], auth.at("devices").line())
+	}
+	if err == nil && auth.at("oidc").exists() {
+		p.oauth, err = p.parseOIDC(c.Auth.OIDC, auth.at("oidc").line())
+	}
+	if err != nil {
 		return nil, err
 	}
-	p := &Policy{keys: map[[sha256.Size]byte]*Identity{}}
-	if c.Auth == nil {
-		return p, nil
-	}
-	if len(c.Auth.Keys) == 0 {
-		return nil, errors.New(`"auth" has no keys; add one, or remove "auth" to let everyone in`)
-	}
-	for _, key := range c.Auth.Keys {
-		if err := p.addKey(key); err != nil {
-			return nil, fmt.Errorf("line %d: %w", max(key.User.line, key.Key.line, key.KeySHA256.line), err)
-		}
-	}
+	p.anonymous = p.resolve(Identity{User: bus.Anonymous})
 	return p, nil
 }
 
-func (p *Policy) addKey(key keyConfig) error {
-	identity := &Identity{User: key.User.value}
-	if identity.User == "" || identity.User == bus.Anonymous {
-		return fmt.Errorf(`a key needs a "user" other than %q`, bus.Anonymous)
+func parseNamed[C, T any](configs map[string]C, where outline, parse func(C, string, outline) (T, error)) (map[string]T, error) {
+	parsed := map[string]T{}
+	for _, name := range slices.Sorted(maps.Keys(configs)) {
+		var err error
+		if parsed[name], err = parse(configs[name], name, where.at(name)); err != nil {
+			return nil, err
+		}
+	}
+	return parsed, nil
+}
+
+func (p *Policy) addKey(key keyConfig, section int) error {
+	user, line := key.User.value, max(section, key.User.line, key.Key.line, key.KeySHA256.line)
+	if user == "" || user == bus.Anonymous {
+		return errorAt(line, `a key needs a "user" other than %q`, bus.Anonymous)
 	}
 	if (key.Key.value == "") == (key.KeySHA256.value == "") {
-		return fmt.Errorf(`the user %q needs either "key" or "key_sha256"`, identity.User)
+		return errorAt(line, `the user %q needs either "key" or "key_sha256"`, user)
 	}
 	hash := sha256.Sum256([]byte(key.Key.value))
 	if key.KeySHA256.value != "" {
 		decoded, err := hex.DecodeString(key.KeySHA256.value)
 		if err != nil || len(decoded) != len(hash) {
-			return fmt.Errorf(`the "key_sha256" of %q must be 64 hexadecimal digits`, identity.User)
+			return errorAt(line, `the "key_sha256" of %q must be 64 hexadecimal digits`, user)
 		}
-		hash = [sha256.Size]byte(decoded)
+		hash = tokenHash(decoded)
 	}
 	if other := p.keys[hash]; other != nil {
-		return fmt.Errorf("the users %q and %q have the same key", other.User, identity.User)
+		return errorAt(line, "the users %q and %q have the same key", other.User, user)
 	}
-	for _, role := range key.Roles {
-		identity.Roles = append(identity.Roles, role.value)
+	if err := p.checkRoles(key.Roles); err != nil {
+		return err
 	}
-	p.keys[hash] = identity
+	p.keys[hash], p.keyUsers[user] = p.resolve(Identity{User: user, Roles: key.Roles.values(), key: &hash}), true
+	return nil
+}
+
+// checkRoles catches a misspelt role. Without "roles", the names are only passed on to workers.
+func (p *Policy) checkRoles(names texts) error {
+	for _, name := range names {
+		if p.roles != nil && p.roles[name.value] == nil {
+			return errorAt(name.line, `the role %q is not defined under "roles"`, name.value)
+		}
+	}
+	return nil
+}
+
+// deviceID can be one level of an MQTT topic and one token of a NATS subject.
+var deviceID = regexp.MustCompile(`^[^\x00-\x20\x7f/+#*>.$]{1,128}$`)
+
+func (p *Policy) addDevice(device deviceConfig, section int) error {
+	id, line := device.ID.value, max(section, device.ID.line, device.Password.line)
+	switch _, isTaken := p.devices[id]; {
+	case !deviceID.MatchString(id):
+		return errorAt(line, `a device needs an "id" of up to 128 characters, with no space and none of / + # * > . $`)
+	case device.Password.value == "":
+		return errorAt(line, `the device %q needs a "password"`, id)
+	case isTaken:
+		return errorAt(line, "the device %q is listed twice", id)
+	}
+	p.devices[id] = Device{ID: id, Password: device.Password.value}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/weft-mcp/weft/edge"
 	"github.com/weft-mcp/weft/internal/cli"
+	"github.com/weft-mcp/weft/policy"
 )
 
 type flags struct {
@@ -27,17 +28,21 @@ func main() {
 
 // Serve opens the port first, so that probes are answered while the bus is not up.
 func (f *flags) Serve(ctx context.Context, log *slog.Logger) error {
-	rules, err := f.loadPolicy()
+	rules, err := policy.Open(f.Config)
 	if err != nil {
 		return err
 	}
-	port, err := f.openPort(ctx, rules, log)
+	port, err := f.openPort(ctx, rules.Current(), log)
 	if err != nil {
 		return err
 	}
 	ctx, stop := context.WithCancel(ctx)
 	front, ctx := errgroup.WithContext(ctx)
 	front.Go(func() error { return port.serve(ctx) })
+	front.Go(func() error {
+		rules.Run(ctx, log)
+		return nil
+	})
 	defer func() {
 		stop()
 		_ = front.Wait()

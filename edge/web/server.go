@@ -8,13 +8,13 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/weft-mcp/weft/edge"
+	"github.com/weft-mcp/weft/policy"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -53,12 +53,13 @@ func New(options Options) (*Server, error) {
 	s.calls, s.detach = context.WithCancelCause(context.Background())
 	s.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	s.mux.HandleFunc("GET /readyz", s.serveReady)
-	for _, prefix := range []string{"", "/services/{service}"} {
+	for _, prefix := range []string{"", "/services/{service}", "/views/{view}"} {
 		s.mux.Handle(prefix+"/mcp", s.guarded(serveStreamable))
 		s.mux.Handle(prefix+"/mcp/{$}", s.guarded(serveStreamable))
 	}
+	s.routeOAuth()
 	s.mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
-		refuse(w, http.StatusNotFound, nil, protocol.Errorf(protocol.CodeNoEndpoint, "no such endpoint; use /mcp or /services/<name>/mcp"))
+		refuse(w, http.StatusNotFound, nil, protocol.Errorf(protocol.CodeNoEndpoint, "no such endpoint; use /mcp, /services/<name>/mcp or /views/<name>/mcp"))
 	})
 	return s, nil
 }
@@ -89,39 +90,34 @@ type request struct {
 	caller edge.Caller
 }
 
-// guarded checks the Host, the Origin and the token, before serve sees a request.
-func (s *Server) guarded(serve func(*request)) http.HandlerFunc {
+// admitted checks the Host and the Origin, and that the edge has started.
+func (s *Server) admitted(serve func(http.ResponseWriter, *http.Request, *edge.Edge)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if !s.guard.admit(w, r) {
 			return
 		}
-		e := s.edge.Load()
-		if e == nil {
+		if e := s.edge.Load(); e != nil {
+			serve(w, r, e)
+		} else {
 			refuse(w, http.StatusServiceUnavailable, nil, errStarting)
-			return
 		}
-		token := bearerToken(r)
-		identity, err := e.Authenticate(token)
-		if err != nil {
-			challenge := `Bearer realm="weft"`
-			if token != "" {
-				challenge += `, error="invalid_token"`
-			}
-			w.Header().Set("WWW-Authenticate", challenge)
-			refuse(w, http.StatusUnauthorized, nil, protocol.Errorf(protocol.CodeInvalidRequest, "%v", err))
-			return
-		}
-		caller := edge.Caller{Identity: identity, Endpoint: edge.Endpoint{Service: r.PathValue("service")}, Header: r.Header}
-		serve(&request{server: s, edge: e, w: w, Request: r, caller: caller})
 	}
 }
 
-func bearerToken(r *http.Request) string {
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if !strings.EqualFold(scheme, "Bearer") {
-		return ""
-	}
-	return strings.TrimSpace(token)
+// guarded also checks the token, before serve sees a request.
+func (s *Server) guarded(serve func(*request)) http.HandlerFunc {
+	return s.admitted(func(w http.ResponseWriter, r *http.Request, e *edge.Edge) {
+		identity, err := e.Authenticate(r.Context(), bearerToken(r))
+		if err != nil {
+			challenge(w, r, e.Policy().OAuth(), err)
+			return
+		}
+		endpoint := edge.Endpoint{Service: r.PathValue("service"), View: r.PathValue("view")}
+		if r.URL.RawQuery != "" {
+			endpoint.Compress = policy.Compression(r.URL.Query().Get("compress"))
+		}
+		serve(&request{server: s, edge: e, w: w, Request: r, caller: edge.Caller{Identity: identity, Endpoint: endpoint, Header: r.Header}})
+	})
 }
 
 // unreadyGrace is how long a stopping server still takes requests, with /readyz

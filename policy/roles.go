@@ -1,0 +1,170 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/weft-mcp/weft/protocol"
+)
+
+// selectionConfig is what roles and views have in common.
+type selectionConfig struct {
+	Allow         texts `yaml:"allow"`
+	Deny          texts `yaml:"deny"`
+	ReadOnly      flag  `yaml:"read_only"`
+	GuessReadOnly flag  `yaml:"guess_read_only"`
+}
+
+type roleConfig struct {
+	selectionConfig `yaml:",inline"`
+	limitsConfig    `yaml:",inline"`
+	Admin           flag                       `yaml:"admin"`
+	Devices         oneOrMore[map[string]text] `yaml:"devices"`
+}
+
+type selection struct {
+	allow, deny       patterns
+	readOnly, guesses bool
+}
+
+type role struct {
+	selection
+	admin   bool
+	devices []map[string]string
+	limits  Limits
+}
+
+func (c selectionConfig) parse(where outline) (s selection, err error) {
+	s.readOnly, s.guesses = bool(c.ReadOnly), bool(c.GuessReadOnly)
+	if s.guesses && !s.readOnly {
+		return s, errorAt(where.at("guess_read_only").line(), `"guess_read_only" needs "read_only: true"`)
+	}
+	if s.allow, err = parsePatterns(c.Allow); err == nil {
+		s.deny, err = parsePatterns(c.Deny)
+	}
+	return s, err
+}
+
+func (c roleConfig) parse(_ string, where outline) (r *role, err error) {
+	r = &role{admin: bool(c.Admin)}
+	if r.selection, err = c.selectionConfig.parse(where); err != nil {
+		return nil, err
+	}
+	for _, labels := range c.Devices {
+		selector := map[string]string{}
+		for name, value := range labels {
+			selector[name] = value.value
+		}
+		r.devices = append(r.devices, selector)
+	}
+	isEmpty := func(selector map[string]string) bool { return len(selector) == 0 }
+	if devices := where.at("devices"); devices.exists() && (r.devices == nil || slices.ContainsFunc(r.devices, isEmpty)) {
+		return nil, errorAt(devices.line(), `"devices" needs labels, such as {site: berlin}; leave it out to allow every device`)
+	}
+	return r, c.limitsConfig.parse(&r.limits)
+}
+
+// allows leaves deny to its caller, since that of one role overrules the others.
+func (s *selection) allows(item Item, names []string) bool {
+	if s.readOnly && (item.Effect == Writes || item.Effect == Unannotated && (!s.guesses || !looksReadOnly(item.Name))) {
+		return false
+	}
+	return !slices.ContainsFunc(names, func(name string) bool { return !s.allow.match(name) }) ||
+		item.Name == "" && s.allow.name(item.Service)
+}
+
+func (s *selection) denies(names []string) bool { return slices.ContainsFunc(names, s.deny.match) }
+
+// Rights is what a set of roles allows, under one version of the rules.
+type Rights struct {
+	// Key is equal for equal rights, within a version.
+	Key    string
+	Limits Limits
+
+	roles     []*role
+	allowsAll bool
+	admin     bool
+	decided   *lru.Cache[question, Decision]
+}
+
+type question struct {
+	view *View
+	Item
+}
+
+// Decision is the answer of Decide.
+type Decision struct {
+	Allowed bool
+	// Devices, unless nil, confines the caller to devices that have all labels of one of these.
+	Devices []map[string]string
+}
+
+func (p *Policy) rightsOf(roleNames []string) *Rights {
+	names := slices.DeleteFunc(slices.Sorted(slices.Values(roleNames)), func(name string) bool { return p.roles[name] == nil })
+	key := strings.Join(names, "\x00")
+	if rights, ok := p.rights.Get(key); ok {
+		return rights
+	}
+	rights := &Rights{Key: key, allowsAll: p.roles == nil, decided: newCache[question, Decision](2048)}
+	for _, name := range names {
+		r := p.roles[name]
+		rights.roles, rights.admin, rights.Limits = append(rights.roles, r), rights.admin || r.admin, rights.Limits.widened(r.limits)
+	}
+	rights.Limits = rights.Limits.or(p.limits)
+	p.rights.Add(key, rights)
+	return rights
+}
+
+// AllowsAll reports whether there are no roles to ask.
+func (r *Rights) AllowsAll() bool { return r.allowsAll }
+
+// Decide is the one place that says whether an item may be seen and used, through a view or with nil directly.
+func (r *Rights) Decide(view *View, item Item) Decision {
+	if r.allowsAll && view == nil {
+		return Decision{Allowed: true}
+	}
+	decision, ok := r.decided.Get(question{view, item})
+	if !ok {
+		const longestKept = 256
+		if decision = r.decide(view, item); len(item.Name) <= longestKept && len(item.Service) <= protocol.MaxServiceName {
+			r.decided.Add(question{view, item}, decision)
+		}
+	}
+	return decision
+}
+
+func (r *Rights) decide(view *View, item Item) Decision {
+	names := item.names()
+	if view != nil && !view.selects(item, names) {
+		return Decision{}
+	}
+	decision, anyDevice := Decision{Allowed: r.allowsAll}, false
+	for _, role := range r.roles {
+		if role.denies(names) {
+			return Decision{}
+		}
+		if role.allows(item, names) {
+			decision.Allowed, decision.Devices = true, append(decision.Devices, role.devices...)
+			anyDevice = anyDevice || role.devices == nil
+		}
+	}
+	if anyDevice {
+		decision.Devices = nil
+	}
+	return decision
+}
+
+// Devices returns the narrowest confinement that covers all of the roles that have one,
+// or nil. It is for what the edge asks of a service on the caller's behalf, such as its lists.
+func (r *Rights) Devices(service string) []map[string]string {
+	if decision := r.Decide(nil, Item{Service: service, Effect: Reads}); decision.Allowed {
+		return decision.Devices
+	}
+	var devices []map[string]string
+	for _, role := range r.roles {
+		devices = append(devices, role.devices...)
+	}
+	return devices
+}
