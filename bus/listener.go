@@ -102,6 +102,29 @@ func (c *Conn) dialOnce(ctx context.Context, client, listener string, greeting G
 	return p, nil
 }
 
+// ReadVerdict reads an edge's first message, a JSON-RPC response. A refusal is a *protocol.Error.
+func (p *Pipe) ReadVerdict(ctx context.Context) error {
+	data, err := p.Read(ctx)
+	if err != nil {
+		return err
+	}
+	verdict, err := protocol.Parse(data)
+	if err != nil {
+		return err
+	}
+	return verdict.Err()
+}
+
+// WriteVerdict is the other end of ReadVerdict. It reports no failure, since a broken pipe fails its next use too.
+func (p *Pipe) WriteVerdict(ctx context.Context, refusal error) {
+	request := protocol.NewRequest([]byte("0"), "", nil)
+	verdict := request.Reply(nil)
+	if refusal != nil {
+		verdict = request.Fail(refusal)
+	}
+	_ = p.Write(ctx, verdict.Append(nil))
+}
+
 // Listener is an edge's end of the pipes.
 type Listener struct {
 	// ID lets another edge dial this one.

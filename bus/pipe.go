@@ -24,8 +24,12 @@ const (
 	pipeStall   = 30 // with frames that the other end does not read
 )
 
-// ErrPipeClosed is in the error of a Pipe that either end has closed, or that is broken.
-var ErrPipeClosed = errors.New("the connection has ended")
+var (
+	// ErrPipeClosed is in the error of a Pipe that either end has closed, or that is broken.
+	ErrPipeClosed = errors.New("the connection has ended")
+	// ErrNoEdge is the error of a Pipe that reached nobody.
+	ErrNoEdge = fmt.Errorf("%w: no edge listens", ErrPipeClosed)
+)
 
 // Pipe is a connection between a client and an edge over the bus. Messages of any
 // size arrive once and in order, also across a reconnect, and a slow reader holds
@@ -107,7 +111,7 @@ func (p *Pipe) accept(frame Frame) {
 	case Gone:
 		p.fail("%.500s", frame.Data)
 	case noResponders:
-		p.fail("no edge listens")
+		p.end(ErrNoEdge)
 	}
 }
 

@@ -32,31 +32,47 @@ func (f *flags) joinBus(ctx context.Context, log *slog.Logger) (conn *bus.Conn, 
 		}
 		return conn, conn.NATS.Close, nil
 	}
+	removeData, err := f.chooseData()
+	if err != nil {
+		return nil, nil, fmt.Errorf("%w; choose a directory with --data", err)
+	}
 	server, err := f.startBus(ctx, log)
 	if err != nil {
+		removeData()
 		return nil, nil, err
 	}
-	if conn, err = f.Dial(ctx, name, log, server.InProcess()); err != nil {
+	stop := func() {
 		server.Stop()
+		removeData()
+	}
+	if conn, err = f.Dial(ctx, name, log, server.InProcess()); err != nil {
+		stop()
 		return nil, nil, err
 	}
 	return conn, func() {
 		conn.NATS.Close()
-		server.Stop()
+		stop()
 	}, nil
+}
+
+// chooseData fills in --data. Many edges with --stdio run at once, so each gets a directory that ends with it.
+func (f *flags) chooseData() (remove func(), err error) {
+	switch {
+	case f.Data != "":
+	case f.Stdio:
+		f.Data, err = os.MkdirTemp("", "weft-stdio-")
+		return func() { _ = os.RemoveAll(f.Data) }, err
+	default:
+		f.Data, err = os.UserConfigDir()
+		f.Data = filepath.Join(f.Data, "weft", "data")
+	}
+	return func() {}, err
 }
 
 func (f *flags) startBus(ctx context.Context, log *slog.Logger) (*embedded.Server, error) {
 	options := embedded.Options{Listen: f.BusListen, Data: f.Data, ConfigFile: f.BusConfig, AllowAnonymous: f.AllowAnonymous, Log: log}
-	if options.Listen == "" && options.ConfigFile == "" {
+	if options.Listen == "" && options.ConfigFile == "" && !f.Stdio {
 		options.Listen = embedded.DefaultListen
-	}
-	if options.Data == "" {
-		dir, err := os.UserConfigDir()
-		if err != nil {
-			return nil, fmt.Errorf("%w; choose a directory with --data", err)
-		}
-		options.Data = filepath.Join(dir, "weft", "data")
 	}
 	server, err := embedded.Start(ctx, options)
 	if err != nil {

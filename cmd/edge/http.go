@@ -2,17 +2,25 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
+	"strings"
 
+	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/edge"
+	"github.com/weft-mcp/weft/edge/duplex"
 	"github.com/weft-mcp/weft/edge/web"
+	"github.com/weft-mcp/weft/internal/listen"
 	"github.com/weft-mcp/weft/policy"
 )
 
 type httpFlags struct {
-	Listen         string   `group:"HTTP" default:"127.0.0.1:8080" help:"Address of the HTTP port."`
+	Listen         string   `group:"HTTP" default:"127.0.0.1:8080" help:"Address of the HTTP port, or unix:PATH for a socket that only this user can use."`
+	TLSCert        string   `name:"tls-cert" group:"HTTP" placeholder:"FILE" help:"Certificate chain (PEM) for HTTPS and HTTP/2. A renewed one is used without a restart."`
+	TLSKey         string   `name:"tls-key" group:"HTTP" placeholder:"FILE" help:"Key (PEM) of the certificate."`
 	AllowedHosts   []string `group:"HTTP" placeholder:"NAME" help:"DNS names by which clients reach the edge, beside localhost and IP addresses."`
 	AllowedOrigins []string `group:"HTTP" placeholder:"ORIGIN" help:"Web pages that may call the edge, such as https://app.example.com."`
 }
@@ -21,7 +29,7 @@ type httpFlags struct {
 type port struct {
 	server   *web.Server
 	listener net.Listener
-	url      string
+	where    []any
 }
 
 func (f *flags) openPort(ctx context.Context, rules *policy.Policy, log *slog.Logger) (*port, error) {
@@ -29,6 +37,43 @@ func (f *flags) openPort(ctx context.Context, rules *policy.Policy, log *slog.Lo
 	if err != nil {
 		return nil, err
 	}
+	secure, err := f.tlsConfig(log)
+	if err != nil {
+		return nil, err
+	}
+	p, scheme := &port{server: server}, "http://"
+	if secure != nil {
+		scheme = "https://"
+	}
+	if path, isUnix := strings.CutPrefix(f.Listen, "unix:"); isUnix {
+		if p.listener, err = listen.Unix(ctx, path); err != nil {
+			return nil, fmt.Errorf("--listen: %w", err)
+		}
+		p.where = []any{"url", scheme + "localhost/mcp", "socket", path}
+	} else {
+		if p.listener, err = f.listenTCP(ctx, rules); err != nil {
+			return nil, err
+		}
+		p.where = []any{"url", scheme + p.listener.Addr().String() + "/mcp"}
+	}
+	if secure != nil {
+		p.listener = tls.NewListener(p.listener, secure)
+	}
+	return p, nil
+}
+
+// tlsConfig returns nil if the port has no TLS.
+func (f *httpFlags) tlsConfig(log *slog.Logger) (*tls.Config, error) {
+	if (f.TLSCert == "") != (f.TLSKey == "") {
+		return nil, errors.New("--tls-cert and --tls-key go together")
+	}
+	if f.TLSCert == "" {
+		return nil, nil
+	}
+	return listen.TLS(f.TLSCert, f.TLSKey, log)
+}
+
+func (f *flags) listenTCP(ctx context.Context, rules *policy.Policy) (net.Listener, error) {
 	address, err := net.ResolveTCPAddr("tcp", f.Listen)
 	if err != nil {
 		return nil, fmt.Errorf("--listen: %w", err)
@@ -40,7 +85,15 @@ func (f *flags) openPort(ctx context.Context, rules *policy.Policy, log *slog.Lo
 	if err != nil {
 		return nil, fmt.Errorf("%w; choose another address with --listen", err)
 	}
-	return &port{server: server, listener: listener, url: "http://" + listener.Addr().String() + "/mcp"}, nil
+	return listener, nil
+}
+
+func (p *port) open(_ context.Context, e *edge.Edge, conn *bus.Conn, hub *duplex.Hub) ([]any, error) {
+	if err := hub.Listen(conn); err != nil {
+		return nil, err
+	}
+	p.server.SetEdge(e, hub)
+	return p.where, nil
 }
 
 func (p *port) serve(ctx context.Context) error { return p.server.Serve(ctx, p.listener) }

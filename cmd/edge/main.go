@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"os"
@@ -9,13 +10,16 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/edge"
+	"github.com/weft-mcp/weft/edge/duplex"
 	"github.com/weft-mcp/weft/internal/cli"
 	"github.com/weft-mcp/weft/policy"
 )
 
 type flags struct {
 	httpFlags
+	stdioFlags
 	policyFlags
 	busFlags
 	Drain time.Duration `default:"30s" help:"How long running calls may take after a signal to stop."`
@@ -26,26 +30,47 @@ func main() {
 	os.Exit(cli.Main("edge", "The front of a Weft fabric. MCP clients connect to any edge, which passes their calls to workers.", &flags{}))
 }
 
+// door is how clients reach the edge: a port, or the standard streams.
+type door interface {
+	// serve runs from the start, until ctx ends or no client can come any more.
+	serve(ctx context.Context) error
+	// open lets clients in, and returns log attributes that say where.
+	open(ctx context.Context, e *edge.Edge, conn *bus.Conn, hub *duplex.Hub) ([]any, error)
+}
+
+func (f *flags) newDoor(ctx context.Context, rules *policy.Policy, log *slog.Logger) (door, error) {
+	if err := f.checkStdio(); err != nil {
+		return nil, err
+	}
+	if f.Stdio {
+		return f.openStdio(), nil
+	}
+	return f.openPort(ctx, rules, log)
+}
+
 // Serve opens the port first, so that probes are answered while the bus is not up.
-func (f *flags) Serve(ctx context.Context, log *slog.Logger) error {
+func (f *flags) Serve(ctx context.Context, log *slog.Logger) (err error) {
 	rules, err := policy.Open(f.Config)
 	if err != nil {
 		return err
 	}
-	port, err := f.openPort(ctx, rules.Current(), log)
+	door, err := f.newDoor(ctx, rules.Current(), log)
 	if err != nil {
 		return err
 	}
 	ctx, stop := context.WithCancel(ctx)
 	front, ctx := errgroup.WithContext(ctx)
-	front.Go(func() error { return port.serve(ctx) })
+	front.Go(func() error {
+		defer stop()
+		return door.serve(ctx)
+	})
 	front.Go(func() error {
 		rules.Run(ctx, log)
 		return nil
 	})
 	defer func() {
 		stop()
-		_ = front.Wait()
+		err = cmp.Or(front.Wait(), err)
 	}()
 
 	conn, leave, err := f.joinBus(ctx, log)
@@ -58,7 +83,13 @@ func (f *flags) Serve(ctx context.Context, log *slog.Logger) error {
 		return err
 	}
 	defer e.Close()
-	port.server.SetEdge(e)
-	log.Info("ready", "url", port.url)
+	hub := duplex.NewHub(e, f.Drain)
+	where, err := door.open(ctx, e, conn, hub)
+	if err != nil {
+		return err
+	}
+	log.Info("ready", where...)
+	<-ctx.Done()
+	hub.Shutdown()
 	return front.Wait()
 }

@@ -9,8 +9,6 @@ import (
 	"github.com/weft-mcp/weft/protocol"
 )
 
-const maxBatch = 1000
-
 // batchReply lets the calls of a batch share one reply. It implements edge.Sink.
 type batchReply struct {
 	mu        sync.Mutex
@@ -37,14 +35,9 @@ func (r *request) postBatch(body []byte) {
 }
 
 func (r *request) splitBatch(body []byte) ([][]byte, error) {
-	var elements [][]byte
-	for element := range protocol.Elements(body) {
-		if elements = append(elements, element); len(elements) > maxBatch {
-			break
-		}
-	}
-	if len(elements) == 0 || len(elements) > maxBatch {
-		return nil, protocol.Errorf(protocol.CodeInvalidRequest, "a batch holds 1 to %d messages", maxBatch)
+	elements, err := protocol.SplitBatch(body)
+	if err != nil {
+		return nil, err
 	}
 	revision := r.Header.Get(protocol.HeaderRevision)
 	if revision <= protocol.Revision20250326 {
@@ -53,10 +46,7 @@ func (r *request) splitBatch(body []byte) ([][]byte, error) {
 		}
 		revision = r.caller.Session.Revision
 	}
-	if revision > protocol.Revision20250326 {
-		return nil, protocol.Errorf(protocol.CodeInvalidRequest, "revision %.40s has no batches; send one message in each request", revision)
-	}
-	return elements, nil
+	return elements, protocol.CheckBatches(revision)
 }
 
 func (r *request) handleElement(ctx context.Context, element []byte, batch *batchReply) *protocol.Message {

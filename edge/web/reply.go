@@ -106,9 +106,7 @@ func (out *reply) writeEvent(before string, message *protocol.Message, after str
 	w := out.request.w
 	if !out.streaming {
 		out.streaming = true
-		w.Header().Set("Content-Type", "text/event-stream")
-		w.Header().Set("Cache-Control", "no-cache, no-transform")
-		w.Header().Set("X-Accel-Buffering", "no")
+		startEvents(w)
 	}
 	// The writer keeps its first error, which Flush then returns.
 	paced := pacedWriter{w}
@@ -123,6 +121,12 @@ func (out *reply) writeEvent(before string, message *protocol.Message, after str
 		_ = controller.SetWriteDeadline(time.Time{})
 	}
 	return out.broken
+}
+
+func startEvents(w http.ResponseWriter) {
+	w.Header().Set("Content-Type", "text/event-stream")
+	w.Header().Set("Cache-Control", "no-cache, no-transform")
+	w.Header().Set("X-Accel-Buffering", "no")
 }
 
 func writeJSON(w http.ResponseWriter, status int, response *protocol.Message) {

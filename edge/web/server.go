@@ -1,4 +1,4 @@
-// Package web is the edge's HTTP port: Streamable HTTP, and the health probes.
+// Package web is the edge's HTTP port: Streamable HTTP, HTTP+SSE, WebSocket, and the health probes.
 package web
 
 import (
@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/weft-mcp/weft/edge"
+	"github.com/weft-mcp/weft/edge/duplex"
 	"github.com/weft-mcp/weft/policy"
 	"github.com/weft-mcp/weft/protocol"
 )
@@ -36,6 +37,7 @@ type Server struct {
 	guard   *guard
 	mux     *http.ServeMux
 	edge    atomic.Pointer[edge.Edge]
+	hub     atomic.Pointer[duplex.Hub]
 	bodies  *semaphore.Weighted
 
 	// calls is the context of legacy calls, which go on when their client disconnects.
@@ -54,8 +56,10 @@ func New(options Options) (*Server, error) {
 	s.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	s.mux.HandleFunc("GET /readyz", s.serveReady)
 	for _, prefix := range []string{"", "/services/{service}", "/views/{view}"} {
-		s.mux.Handle(prefix+"/mcp", s.guarded(serveStreamable))
-		s.mux.Handle(prefix+"/mcp/{$}", s.guarded(serveStreamable))
+		for path, serve := range map[string]func(*request){"/mcp": serveStreamable, "/sse": serveSSE, "/ws": serveWebSocket} {
+			s.mux.Handle(prefix+path, s.guarded(serve))
+			s.mux.Handle(prefix+path+"/{$}", s.guarded(serve))
+		}
 	}
 	s.routeOAuth()
 	s.mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
@@ -64,8 +68,11 @@ func New(options Options) (*Server, error) {
 	return s, nil
 }
 
-// SetEdge makes the server ready.
-func (s *Server) SetEdge(e *edge.Edge) { s.edge.Store(e) }
+// SetEdge makes the server ready. The hub must be listening.
+func (s *Server) SetEdge(e *edge.Edge, hub *duplex.Hub) {
+	s.hub.Store(hub)
+	s.edge.Store(e)
+}
 
 var errStarting = protocol.Failuref(protocol.Unavailable, "the edge is waiting for its bus; try again shortly")
 

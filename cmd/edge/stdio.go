@@ -1,0 +1,95 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/edge"
+	"github.com/weft-mcp/weft/edge/duplex"
+	"github.com/weft-mcp/weft/policy"
+)
+
+type stdioFlags struct {
+	Stdio     bool          `group:"Stdio" help:"Serve one client on standard input and output, and open no port."`
+	Service   string        `group:"Stdio" placeholder:"NAME" help:"Show only this service, with its own names."`
+	View      string        `group:"Stdio" placeholder:"NAME" help:"Show this view of --config."`
+	Compress  string        `group:"Stdio" placeholder:"LEVEL" help:"Replace the tools with a few that search and invoke them."`
+	Token     string        `group:"Stdio" placeholder:"TOKEN" help:"The client's bearer token, where --config asks for one."`
+	StartWait time.Duration `group:"Stdio" default:"5s" help:"How long the first list waits for servers that are still starting."`
+}
+
+// busPatience is how long requests that were piped in may wait for the bus, once the input has ended.
+const busPatience = 5 * time.Second
+
+// stdio is the door of the one client that launched the edge.
+type stdio struct {
+	stdioFlags
+	link   *duplex.Stdio
+	opened chan struct{} // closed once hub and client are set
+	hub    *duplex.Hub
+	client duplex.Client
+}
+
+func (f *stdioFlags) checkStdio() error {
+	switch {
+	case !f.Stdio && f.Service+f.View+f.Compress != "":
+		return errors.New("--service, --view and --compress go with --stdio; over HTTP, the client's URL chooses them")
+	case f.Service != "" && f.View+f.Compress != "":
+		return errors.New("--service shows one service as it is, and goes with neither --view nor --compress")
+	}
+	return nil
+}
+
+func (f *stdioFlags) openStdio() *stdio {
+	// Go would die of a write to a client that has gone, and leave its servers behind.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	return &stdio{stdioFlags: *f, link: duplex.NewStdio(os.Stdin, os.Stdout), opened: make(chan struct{})}
+}
+
+// open takes no clients from the bus, since they would get this process's rules in place of the fabric's.
+func (s *stdio) open(ctx context.Context, e *edge.Edge, _ *bus.Conn, hub *duplex.Hub) ([]any, error) {
+	identity, err := e.Authenticate(ctx, s.Token)
+	if errors.Is(err, policy.ErrNoToken) {
+		return nil, errors.New("--config asks for authentication; put the client's token in WEFT_TOKEN")
+	} else if err != nil {
+		return nil, fmt.Errorf("--token: %w", err)
+	}
+	s.hub, s.client = hub, duplex.Client{
+		Identity: identity,
+		Endpoint: edge.Endpoint{Service: s.Service, View: s.View, Compress: policy.Compression(s.Compress)},
+		Prepare: func(ctx context.Context) {
+			ctx, cancel := context.WithTimeout(ctx, s.StartWait)
+			defer cancel()
+			e.AwaitServers(ctx)
+		},
+	}
+	close(s.opened)
+	return []any{"on", "stdio"}, nil
+}
+
+func (s *stdio) serve(ctx context.Context) error {
+	var giveUp <-chan time.Time
+	for ended := s.link.Ended(); ; {
+		select {
+		case <-ended:
+			ended, giveUp = nil, time.After(busPatience)
+		case <-giveUp:
+			return errors.New("standard input closed before the edge could join its bus")
+		case <-ctx.Done():
+			return nil
+		case <-s.opened:
+			err := s.hub.Serve(context.WithoutCancel(ctx), s.client, s.link)
+			if errors.Is(err, io.EOF) || errors.Is(err, syscall.EPIPE) || errors.Is(err, duplex.ErrStopping) {
+				return nil
+			}
+			return err
+		}
+	}
+}
