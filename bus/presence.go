@@ -33,6 +33,10 @@ type Beat struct {
 	Phase   Phase  `json:"phase,omitempty"`
 	// Settled, on a last beat, promises that every call that started was answered and acknowledged.
 	Settled bool `json:"settled,omitempty"`
+	// Fleet says that devices chose the service's name, so the instance yields it to any other kind of service.
+	Fleet bool `json:"fleet,omitempty"`
+	// Broker, if known, identifies a fleet's broker. Instances on different ones are not interchangeable.
+	Broker string `json:"broker,omitempty"`
 }
 
 // Phase is where an instance is in its life.
@@ -66,6 +70,8 @@ type Manifest struct {
 	PerCaller bool `json:"per_caller,omitempty"`
 	// Isolation other than Shared makes edges keep each caller on one instance.
 	Isolation Isolation `json:"isolation,omitempty"`
+	// Fleet repeats Beat.Fleet, for the time that the service is listed with no instance.
+	Fleet bool `json:"fleet,omitempty"`
 }
 
 // Offer maps initialize or server/discover, and each list method, to the

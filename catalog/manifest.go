@@ -25,6 +25,7 @@ type Manifest struct {
 	Listings  [protocol.EraCount]*Listing
 	PerCaller bool
 	Isolation bus.Isolation
+	Fleet     bool
 	// Skipped says which entries were left out, and why.
 	Skipped []error
 
@@ -87,7 +88,7 @@ func ParseManifest(service string, raw []byte) (*Manifest, error) {
 	if !slices.Contains([]bus.Isolation{bus.Shared, bus.PerUser, bus.PerSession}, wire.Isolation) {
 		return nil, fmt.Errorf("the manifest has the unknown isolation %.40q", wire.Isolation)
 	}
-	m := &Manifest{Digest: protocol.Digest(raw), PerCaller: wire.PerCaller, Isolation: wire.Isolation, raw: raw}
+	m := &Manifest{Digest: protocol.Digest(raw), PerCaller: wire.PerCaller, Isolation: wire.Isolation, Fleet: wire.Fleet, raw: raw}
 	var offers [protocol.EraCount]bus.Offer
 	for era := range protocol.EraCount {
 		if offers[era] = *wire.Offer(era); len(offers[era]) == 0 {
@@ -168,7 +169,7 @@ func union(manifests []*Manifest) *Manifest {
 	if len(manifests) == 1 {
 		return manifests[0]
 	}
-	merged := &Manifest{Isolation: manifests[0].Isolation}
+	merged := &Manifest{Isolation: manifests[0].Isolation, Fleet: manifests[0].Fleet}
 	for era := range protocol.EraCount {
 		listing := *manifests[0].Listings[era]
 		for kind := range protocol.KindCount {

@@ -21,6 +21,9 @@ func (c *Catalog) hear(ctx context.Context, from bus.Address, beat bus.Beat) {
 		return
 	}
 	in := s.instances[from.Instance]
+	if in == nil && !c.admit(s, beat) {
+		return
+	}
 	if beat.Phase == bus.Left || beat.Phase == bus.Removed {
 		if in != nil {
 			c.remove(s, in, beat.Settled)

@@ -21,6 +21,8 @@ type service struct {
 	emptySince time.Duration
 	downSince  time.Time
 	fetching   bool
+	// yielded is the last cause that was logged for ignoring a fleet of this name.
+	yielded string
 }
 
 // instance is the changing state behind an Instance.

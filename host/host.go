@@ -27,6 +27,9 @@ type Options struct {
 	Capacity int
 	// Drain is how long running calls may take to finish when the instance stops.
 	Drain time.Duration
+	// Fleet and Broker go into the beat.
+	Fleet  bool
+	Broker string
 }
 
 // ErrRemoved is the cause to end the context of Serve with that unlists the service
@@ -66,6 +69,7 @@ func Serve(ctx context.Context, conn *bus.Conn, backend Backend, options Options
 		log: conn.Log.With("service", options.Service), gate: newGate(capacity), ledger: newLedger(), runners: newRunners(),
 	}
 	in.presence = newPresence(in, capacity)
+	in.presence.state.Fleet, in.presence.state.Broker = options.Fleet, options.Broker
 
 	life, endLife := context.WithCancel(context.WithoutCancel(ctx))
 	var background sync.WaitGroup
