@@ -169,6 +169,35 @@ func (s *Store) write(ctx context.Context, key string, value []byte, options ...
 	return revision, err
 }
 
+// OldestFirst returns the keys that match a subject pattern and have a value, in the order of their last writes.
+func (s *Store) OldestFirst(ctx context.Context, pattern string) (keys []string, err error) {
+	err = s.retry(ctx, func(ctx context.Context) error {
+		kv, err := s.js.KeyValue(ctx, s.config.Bucket)
+		if err != nil {
+			return err
+		}
+		watcher, err := kv.Watch(ctx, pattern, jetstream.IgnoreDeletes(), jetstream.MetaOnly())
+		if err != nil {
+			return err
+		}
+		keys = nil
+		// A nil entry follows the last. The channel closes after Stop, or when ctx ends.
+		complete := false
+		for entry := range watcher.Updates() {
+			if entry == nil {
+				complete, _ = true, watcher.Stop()
+			} else if !complete {
+				keys = append(keys, entry.Key())
+			}
+		}
+		if !complete {
+			return errors.New("the list of keys broke off")
+		}
+		return nil
+	})
+	return keys, err
+}
+
 // Keys returns the keys that match a subject pattern, tombstones included.
 func (s *Store) Keys(ctx context.Context, pattern string) (keys []string, err error) {
 	err = s.retry(ctx, func(ctx context.Context) error {

@@ -28,6 +28,8 @@ type Entry struct {
 	Hash uint64
 	// ReadOnly is a tool's readOnlyHint.
 	ReadOnly bool
+	// Writes says that a tool's annotations state the opposite, rather than nothing.
+	Writes bool
 	// Mirrored lists a tool's arguments that modern clients repeat in headers.
 	Mirrored []protocol.MirroredParam
 
@@ -55,7 +57,7 @@ type shape struct {
 	} `json:"arguments"`
 	Annotations struct {
 		Title       string `json:"title"`
-		ReadOnly    bool   `json:"readOnlyHint"`
+		ReadOnly    *bool  `json:"readOnlyHint"`
 		Destructive bool   `json:"destructiveHint"`
 		Idempotent  bool   `json:"idempotentHint"`
 		OpenWorld   bool   `json:"openWorldHint"`
@@ -98,7 +100,9 @@ func (e *Entry) inspect() error {
 		if s.InputSchema == nil || s.InputSchema.Type != "object" {
 			return errors.New(`its "inputSchema" must have the "type" "object"`)
 		}
-		e.ReadOnly = s.Annotations.ReadOnly
+		hint := s.Annotations.ReadOnly
+		e.ReadOnly = hint != nil && *hint
+		e.Writes = !e.ReadOnly && (hint != nil || s.Annotations.Destructive)
 		if bytes.Contains(e.Definition, []byte("x-mcp-header")) {
 			e.Mirrored = protocol.MirroredParams(e.Definition.Object("inputSchema"))
 		}

@@ -1,9 +1,12 @@
 package edge
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/catalog"
+	"github.com/weft-mcp/weft/policy"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -16,6 +19,9 @@ func (v view) call(ctx context.Context, request *protocol.Message, sink Sink) (*
 	}
 	switch request.Method {
 	case protocol.MethodCallTool:
+		if v.compression() != "" {
+			return v.callCompressed(ctx, request, sink)
+		}
 		return v.callNamed(ctx, protocol.Tools, request, sink)
 	case protocol.MethodGetPrompt:
 		return v.callNamed(ctx, protocol.Prompts, request, sink)
@@ -28,23 +34,38 @@ func (v view) call(ctx context.Context, request *protocol.Message, sink Sink) (*
 		return nil, protocol.Errorf(protocol.CodeMethodNotFound,
 			"unknown method %.80q; a service's own methods are at /services/<name>/mcp", request.Method)
 	}
-	return v.send(ctx, route{service: v.caller.Endpoint.Service}, request, sink)
+	method := policy.Item{Service: v.caller.Endpoint.Service, Name: request.Method, Effect: policy.Writes}
+	if v.caller.subject.service = method.Service; !v.permitsMethod(method) {
+		v.caller.subject.refusal = Denied
+		return nil, protocol.Errorf(protocol.CodeMethodNotFound, "unknown method %.80q", request.Method)
+	}
+	return v.send(ctx, route{service: method.Service, item: method}, request, sink)
 }
 
 // send forwards a client's own request. A retry goes to the instance that its requestState names.
 func (v view) send(ctx context.Context, to route, request *protocol.Message, sink Sink) (*protocol.Message, error) {
+	if err := v.admit(); err != nil {
+		return nil, err
+	}
 	to.usesState = true
-	if v.caller.era() == protocol.Modern {
-		if ref, ok := bus.ParseRef(request.Params.Text("requestState")); ok && ref.Service == to.service {
+	if v.caller.era() == protocol.Modern || v.rules.RequiresAuth() {
+		state := request.Params.Text("requestState")
+		if ref, ok := bus.ParseRef(state); ok && ref.Service == to.service && v.caller.era() == protocol.Modern {
 			to.instance, to.repeatable = ref.Instance, false
 		}
+		if err := v.checkState(ctx, to.service, state); err != nil {
+			return nil, err
+		}
 	}
-	return v.forward(ctx, v.caller, to, request, sink)
+	response, err := v.forward(ctx, v.caller, to, request, sink)
+	if err != nil {
+		return nil, err
+	}
+	return v.vetQuestions(ctx, to.service, response)
 }
 
 func (v view) callNamed(ctx context.Context, kind protocol.Kind, request *protocol.Message, sink Sink) (*protocol.Message, error) {
-	name := request.Params.Text("name")
-	entry, err := v.resolveName(ctx, kind, name)
+	entry, err := v.resolveName(ctx, kind, request.Params.Text("name"))
 	if err != nil {
 		return nil, err
 	}
@@ -55,10 +76,15 @@ func (v view) callNamed(ctx context.Context, kind protocol.Kind, request *protoc
 			}
 		}
 	}
-	if name != entry.Name {
+	return v.callEntry(ctx, entry, request, sink)
+}
+
+func (v view) callEntry(ctx context.Context, entry *catalog.Entry, request *protocol.Message, sink Sink) (*protocol.Message, error) {
+	if request.Params.Text("name") != entry.Name {
 		request = request.WithParams(request.Params.WithText("name", entry.Name))
 	}
-	return v.send(ctx, route{service: entry.Service, entry: entry, repeatable: entry.ReadOnly || kind == protocol.Prompts}, request, sink)
+	to := route{service: entry.Service, entry: entry, item: entryItem(entry), repeatable: entry.ReadOnly || entry.Kind == protocol.Prompts}
+	return v.send(ctx, to, request, sink)
 }
 
 func (v view) readResource(ctx context.Context, request *protocol.Message, sink Sink) (*protocol.Message, error) {
@@ -71,15 +97,19 @@ func (v view) readResource(ctx context.Context, request *protocol.Message, sink 
 	}
 	service := v.service(resource.Service)
 	entry := service.Manifest.Listings[v.caller.era()].Lists[protocol.Resources].Find(resource.URI)
-	response, err := v.send(ctx, route{service: service.Name, entry: entry, repeatable: true}, request, sink)
+	to := route{service: service.Name, entry: entry, item: uriItem(service.Name, resource.URI), repeatable: true}
+	response, err := v.send(ctx, to, request, sink)
 	if err != nil || response.Result == nil {
 		return response, err
 	}
 	result := response.Result
-	if contents := result.Get("contents"); resource.Aliased && contents != nil {
+	if contents := result.Get("contents"); contents != nil && (resource.Aliased || v.isRestricted()) {
 		var renamed [][]byte
 		for content := range protocol.Elements(contents) {
-			renamed = append(renamed, asClientNamed(resource, content))
+			// Reading a directory may return its files.
+			if v.permits(uriItem(service.Name, cmp.Or(protocol.Object(content).Text("uri"), resource.URI))) {
+				renamed = append(renamed, asClientNamed(resource, content))
+			}
 		}
 		result = result.With("contents", protocol.Array(renamed))
 	}
@@ -88,7 +118,8 @@ func (v view) readResource(ctx context.Context, request *protocol.Message, sink 
 
 func (v view) complete(ctx context.Context, request *protocol.Message, sink Sink) (*protocol.Message, error) {
 	to := route{service: v.caller.Endpoint.Service, repeatable: true}
-	if !v.isMerged() {
+	if !v.isMerged() && !v.isRestricted() {
+		v.caller.subject.service = to.service
 		return v.send(ctx, to, request, sink)
 	}
 	ref := request.Params.Object("ref")
@@ -98,18 +129,18 @@ func (v view) complete(ctx context.Context, request *protocol.Message, sink Sink
 		if err != nil {
 			return nil, err
 		}
-		to.service, to.entry, ref = entry.Service, entry, ref.WithText("name", entry.Name)
+		to.service, to.entry, to.item, ref = entry.Service, entry, entryItem(entry), ref.WithText("name", entry.Name)
 	case "ref/resource":
 		resource, err := v.resolveURI(ctx, ref.Text("uri"))
 		if err != nil {
 			return nil, err
 		}
-		to.service, ref = resource.Service, ref.WithText("uri", resource.URI)
+		to.service, to.item, ref = resource.Service, uriItem(resource.Service, resource.URI), ref.WithText("uri", resource.URI)
 	default:
 		return nil, protocol.Errorf(protocol.CodeInvalidParams, `the params need a "ref" of the type "ref/prompt" or "ref/resource"`)
 	}
 	// The merged endpoint declares completions for every service.
-	if v.listing(ctx, v.service(to.service)).Capabilities().Get("completions") == nil {
+	if v.isMerged() && v.listing(ctx, v.service(to.service)).Capabilities().Get("completions") == nil {
 		return request.Reply(protocol.Object(`{"completion":{"values":[]}}`)), nil
 	}
 	return v.send(ctx, to, request.WithParams(request.Params.With("ref", ref)), sink)

@@ -43,7 +43,8 @@ type Caller struct {
 	// Resumable says that the transport passes event ids on, and takes them back with Follow.
 	Resumable bool
 
-	client protocol.Client
+	client  protocol.Client
+	subject subject
 }
 
 // Sink takes what a client gets before its response. Handle and Follow call it on
@@ -79,7 +80,11 @@ func (e *Edge) Attach(ctx context.Context, caller *Caller, sessionID string) err
 	if err != nil {
 		return storeFailure(err)
 	}
-	if session.User != caller.Identity.User || session.Endpoint != caller.Endpoint.String() {
+	if session.User != caller.Identity.User {
+		e.refused(caller, "", "", Denied)
+		return errSessionEnded
+	}
+	if session.Endpoint != caller.Endpoint.String() {
 		return errSessionEnded
 	}
 	caller.Session, caller.client = session, session.Client

@@ -49,7 +49,11 @@ func (e *Edge) passOn(ctx context.Context, caller *Caller, notification *protoco
 		instances = map[string]string{service: instances[service]}
 	}
 	var group sync.WaitGroup
+	v := e.currentView(caller)
 	for service, instance := range instances {
+		if v.service(service) == nil {
+			continue
+		}
 		group.Go(func() {
 			if err := e.deliver(ctx, caller, route{service: service, instance: instance}, notification); err != nil {
 				e.log.Debug("dropped a client's notification", "service", service, "cause", err)

@@ -23,6 +23,8 @@ import (
 type Options struct {
 	// Policy holds the rules. Its owner runs it.
 	Policy *policy.Live
+	// Observers see each finished request and each refusal.
+	Observers []Observer
 }
 
 // Edge is one replica of the fabric's front.
@@ -30,16 +32,20 @@ type Edge struct {
 	conn       *bus.Conn
 	log        *slog.Logger
 	rules      *policy.Live
+	observers  []Observer
 	edges      *bus.Edges
 	dispatcher *bus.Dispatcher
 	catalog    *catalog.Catalog
 	sessions   *sessions.Store
 	pins       *sessions.Pins
+	states     *sessions.States
 
-	shelf    *shelf
-	personal *personalManifests
-	running  *runningCalls
-	streams  *streams
+	shelf       *shelf
+	personal    *personalManifests
+	running     *runningCalls
+	streams     *streams
+	rates       *rates
+	connections *connections
 
 	draining  chan struct{}
 	drainOnce sync.Once
@@ -51,8 +57,9 @@ type Edge struct {
 // It waits, until ctx ends, for a store that is not up yet. Close must follow.
 func Start(ctx context.Context, conn *bus.Conn, options Options) (_ *Edge, err error) {
 	e := &Edge{
-		conn: conn, log: conn.Log, rules: options.Policy, draining: make(chan struct{}),
+		conn: conn, log: conn.Log, rules: options.Policy, observers: options.Observers, draining: make(chan struct{}),
 		shelf: newShelf(), personal: newPersonalManifests(), running: newRunningCalls(), streams: newStreams(),
+		connections: &connections{byUser: map[string]int{}},
 	}
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
 	e.stop = stop
@@ -68,6 +75,8 @@ func Start(ctx context.Context, conn *bus.Conn, options Options) (_ *Edge, err e
 	e.group.Go(func() { e.edges.Run(life) })
 	e.edges.On(topicCancel, e.running.hearCancel)
 	e.edges.On(topicStream, e.streams.hearNewStream)
+	e.rates = newRates(e.edges)
+	e.group.Go(func() { e.rates.run(life) })
 	if e.dispatcher, err = bus.NewDispatcher(conn, e.edges.Self); err != nil {
 		return nil, err
 	}
@@ -118,6 +127,9 @@ func (e *Edge) openStores(ctx context.Context) (err error) {
 		return err
 	}
 	if e.pins, err = sessions.OpenPins(ctx, e.conn, e.edges); err != nil {
+		return err
+	}
+	if e.states, err = sessions.OpenStates(ctx, e.conn); err != nil {
 		return err
 	}
 	e.catalog, err = catalog.New(ctx, e.conn, e.dispatcher, e.edges)

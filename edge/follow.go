@@ -20,11 +20,19 @@ var errTooManySubscriptions = protocol.Errorf(protocol.CodeInvalidParams, "a cli
 // that call instead, and returns its response.
 func (e *Edge) Follow(ctx context.Context, caller *Caller, lastEventID string, sink Sink) (*protocol.Message, error) {
 	caller.client = caller.Session.Client
+	if err := e.currentView(caller).check(); err != nil {
+		return nil, err
+	}
 	if at, request, ok := parseCallEventID(lastEventID); ok {
-		return e.resume(ctx, caller, at, request, sink), nil
+		began := e.now()
+		response := e.resume(ctx, caller, at, request, sink)
+		caller.subject.service = at.Service
+		e.finished(ctx, began, caller, request, response, nil)
+		return response, nil
 	}
 	ctx, s, err := e.openStream(ctx, caller, sink)
 	if err != nil {
+		e.refused(caller, "", "", Outcome(protocol.AsError(err).Reason))
 		return nil, err
 	}
 	defer s.close()
@@ -48,7 +56,7 @@ func (e *Edge) Follow(ctx context.Context, caller *Caller, lastEventID string, s
 		// Nobody watched while the client was away, so any of its resources may have changed.
 		for _, resource := range caller.Session.Subscriptions {
 			params := asClientNamed(resource, protocol.Object(nil).WithText("uri", resource.URI))
-			s.push(notice{resource.Service, protocol.NewRequest(nil, protocol.NotifyResourceUpdated, params)})
+			s.push(notice{resource.Service, protocol.NewRequest(nil, protocol.NotifyResourceUpdated, params), resource.URI})
 		}
 	}
 	return nil, s.run(ctx, subscriptions)
@@ -80,6 +88,7 @@ func (v view) listen(ctx context.Context, request *protocol.Message, sink Sink) 
 		}
 	}
 	resources, accepted := v.watchAll(ctx, s, uris)
+	v.caller.subject = subject{} // The record is of the stream, not of its last URI.
 	if len(accepted) > 0 {
 		agreed = agreed.With("resourceSubscriptions", protocol.Array(accepted))
 	}
@@ -97,6 +106,9 @@ func (v view) watchAll(ctx context.Context, s *stream, uris [][]byte) (resources
 	var wanted []sessions.Subscription
 	for _, uri := range uris {
 		resource, err := v.resolveURI(ctx, protocol.Text(uri))
+		if about := v.caller.subject; err != nil && about.refusal == Denied {
+			v.refused(v.caller, protocol.MethodListen, about.service, Denied)
+		}
 		if err == nil && v.listing(ctx, v.service(resource.Service)).Capabilities().Object("resources").Is("subscribe") {
 			named, wanted = append(named, uri), append(wanted, resource)
 		}
@@ -113,6 +125,9 @@ func (v view) watchAll(ctx context.Context, s *stream, uris [][]byte) (resources
 // subscribe asks the server, and holds that subscription until the session's stream has its own.
 func (v view) subscribe(ctx context.Context, request *protocol.Message) error {
 	resource, err := v.resolveURI(ctx, request.Params.Text("uri"))
+	if err == nil {
+		err = v.admit()
+	}
 	if err != nil {
 		return err
 	}
@@ -127,7 +142,7 @@ func (v view) subscribe(ctx context.Context, request *protocol.Message) error {
 		}
 	})
 	watch := protocol.NewRequest(request.ID, bus.MethodWatch, request.Params.WithText("uri", resource.URI))
-	response, err := v.forward(probe, v.caller, route{service: resource.Service, repeatable: true}, watch, sink)
+	response, err := v.forward(probe, v.caller, route{service: resource.Service, item: uriItem(resource.Service, resource.URI), repeatable: true}, watch, sink)
 	switch {
 	case isAccepted:
 		return storeFailure(stored)

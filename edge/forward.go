@@ -8,6 +8,7 @@ import (
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/catalog"
+	"github.com/weft-mcp/weft/policy"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -33,6 +34,8 @@ type route struct {
 	instance string
 	// entry, if set, must be in the instance's manifest.
 	entry *catalog.Entry
+	// item, if set, is what the rules have allowed. It decides which devices the request may reach.
+	item policy.Item
 	// repeatable allows another attempt when the first may have run.
 	repeatable bool
 	// usesState says that the caller must be told if its isolated state was lost.
@@ -52,6 +55,7 @@ type attempts struct {
 // request provably never started, or is repeatable.
 func (e *Edge) forward(ctx context.Context, caller *Caller, to route, request *protocol.Message, sink Sink) (*protocol.Message, error) {
 	onBus := caller.onBus()
+	onBus.Devices = caller.devices(to)
 	call := bus.Request{Caller: &onBus, Message: request, Lease: modernLease, Resumable: caller.Resumable && caller.Session != nil}
 	if request.Method == bus.MethodWatch {
 		call.Lease, call.Resumable = watchLease, false

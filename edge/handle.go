@@ -18,13 +18,17 @@ func (e *Edge) Handle(ctx context.Context, caller *Caller, message *protocol.Mes
 	if caller.Session != nil {
 		caller.client = caller.Session.Client
 	}
+	began := e.now()
+	caller.subject = subject{}
 	if !message.IsRequest() {
 		if err := e.handleOneWay(ctx, caller, message); err != nil {
+			e.finished(ctx, began, caller, message, nil, err)
 			return protocol.NewRequest(nil, "", nil).Fail(err)
 		}
 		return nil
 	}
 	response, err := e.handleRequest(ctx, caller, message, sink)
+	e.finished(ctx, began, caller, message, response, err)
 	if err != nil {
 		response = message.Fail(err)
 	}
@@ -40,6 +44,9 @@ var (
 )
 
 func (e *Edge) handleRequest(ctx context.Context, caller *Caller, request *protocol.Message, sink Sink) (*protocol.Message, error) {
+	if err := caller.renew(e.Policy()); err != nil {
+		return nil, err
+	}
 	if err := request.CheckKeys(); err != nil {
 		return nil, err
 	}
@@ -112,6 +119,9 @@ func (e *Edge) setLogLevel(ctx context.Context, caller *Caller, level string) er
 }
 
 func (e *Edge) handleOneWay(ctx context.Context, caller *Caller, message *protocol.Message) error {
+	if err := caller.renew(e.Policy()); err != nil {
+		return err
+	}
 	switch {
 	case message.IsResponse() && caller.Session == nil:
 		return protocol.Errorf(protocol.CodeInvalidRequest, "a client without a session sends no responses")

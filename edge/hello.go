@@ -20,13 +20,16 @@ const maxInstructions = 32 << 10
 func (v view) initialize(ctx context.Context, request *protocol.Message) (*protocol.Message, error) {
 	session := &sessions.Session{
 		User: v.caller.Identity.User, Endpoint: v.caller.Endpoint.String(), Client: v.caller.client, Catalog: v.state().String(),
+		Counted: v.caller.maxSessions() > 0,
 	}
 	// The session must not keep the request's buffer alive.
 	session.Info, session.Capabilities = protocol.Marshal(session.Info), protocol.Marshal(session.Capabilities)
 	if err := v.sessions.Create(ctx, session); err != nil {
 		return nil, storeFailure(err)
 	}
-	v.caller.Session = session
+	if v.caller.Session = session; session.Counted {
+		v.capSessions(ctx, v.caller)
+	}
 	return request.Reply(v.hello(ctx).WithText("protocolVersion", session.Revision)), nil
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weft-mcp/weft/catalog"
 	"github.com/weft-mcp/weft/internal/version"
+	"github.com/weft-mcp/weft/policy"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -21,14 +22,7 @@ func (v view) list(ctx context.Context, kind protocol.Kind, cursor string) (prot
 	if !v.isMerged() && offerings[0].list.Frame == nil && v.caller.era() == protocol.Modern {
 		return nil, protocol.Errorf(protocol.CodeMethodNotFound, "the service %q has no %s", v.caller.Endpoint.Service, protocol.Lists[kind].Field)
 	}
-	var what strings.Builder
-	what.WriteString(protocol.Lists[kind].Method)
-	for _, o := range offerings {
-		if o.digest != "" {
-			what.WriteString(o.service.Name + o.digest)
-		}
-	}
-	pages := shelved(v, what.String(), func() []protocol.Object { return v.render(kind, offerings) })
+	pages := shelved(v, shelfName(protocol.Lists[kind].Method, offerings), func() []protocol.Object { return v.render(kind, offerings) })
 	page, err := strconv.Atoi(cmp.Or(cursor, "0"))
 	if err != nil || page < 0 || page >= len(pages) {
 		return nil, protocol.Errorf(protocol.CodeInvalidParams, "the cursor %.40q is not from this list; list again without one", cursor)
@@ -36,21 +30,57 @@ func (v view) list(ctx context.Context, kind protocol.Kind, cursor string) (prot
 	return pages[page], nil
 }
 
+// shelfName names what is made from offerings, some of which may be the caller's own.
+func shelfName(what string, offerings []offering) string {
+	var name strings.Builder
+	name.WriteString(what)
+	for _, o := range offerings {
+		if o.digest != "" {
+			name.WriteString(o.service.Name + o.digest)
+		}
+	}
+	return name.String()
+}
+
 // shown is an entry with the name or URI that the caller knows it by.
 type shown struct {
 	name string
 	*catalog.Entry
+	edit policy.Edit
 }
 
-// shown returns a list's entries: a single service's in its own order and with its
-// own names, and else sorted, with names that say whose they are.
+// show leaves the alias of a URI to shown, which knows the other services' resources.
+func (v view) show(entry *catalog.Entry) shown {
+	s := shown{name: entry.Name, Entry: entry}
+	if entry.Kind == protocol.Tools {
+		s.edit = v.selection.Edit(entry.Service, entry.Name)
+	}
+	if v.isMerged() {
+		s.name = cmp.Or(s.edit.Name, entry.MergedName, entry.Name)
+	}
+	return s
+}
+
+// definition is the entry's at a merged endpoint.
+func (s shown) definition(era protocol.Era) protocol.Object {
+	definition := s.As(s.name, era)
+	if s.edit.Description != "" {
+		return definition.Without("description").WithText("description", s.edit.Description)
+	}
+	return definition
+}
+
+// shown returns the entries of a list that the rules allow: a single service's in its
+// own order and with its own names, and else sorted, with names that say whose they are.
 func (v view) shown(offerings []offering) []shown {
 	var entries []shown
 	claims := map[string]int{}
 	for _, o := range offerings {
 		for _, entry := range o.list.Entries {
-			entries = append(entries, shown{entry.Name, entry})
-			if entry.MergedName == "" {
+			if !v.permits(entryItem(entry)) {
+				continue
+			}
+			if entries = append(entries, v.show(entry)); entry.MergedName == "" {
 				claims[entry.Name]++
 			}
 		}
@@ -59,9 +89,7 @@ func (v view) shown(offerings []offering) []shown {
 		return entries
 	}
 	for i, entry := range entries {
-		if entry.MergedName != "" {
-			entries[i].name = entry.MergedName
-		} else if _, _, looksAliased := protocol.SplitAlias(entry.Name); looksAliased || claims[entry.Name] > 1 {
+		if _, _, looksAliased := protocol.SplitAlias(entry.Name); entry.MergedName == "" && (looksAliased || claims[entry.Name] > 1) {
 			entries[i].name = protocol.AliasURI(entry.Service, entry.Name)
 		}
 	}
@@ -69,15 +97,21 @@ func (v view) shown(offerings []offering) []shown {
 	return entries
 }
 
-func (v view) render(kind protocol.Kind, offerings []offering) []protocol.Object {
-	var definitions [][]byte
-	for _, entry := range v.shown(offerings) {
-		if v.isMerged() {
-			definitions = append(definitions, entry.As(entry.name, v.caller.era()))
-		} else {
-			definitions = append(definitions, entry.Definition)
+func (v view) definitions(kind protocol.Kind, entries []shown) [][]byte {
+	if kind == protocol.Tools && v.compression() != "" {
+		return v.compressed(entries)
+	}
+	definitions := make([][]byte, len(entries))
+	for i, entry := range entries {
+		if definitions[i] = entry.Definition; v.isMerged() {
+			definitions[i] = entry.definition(v.caller.era())
 		}
 	}
+	return definitions
+}
+
+func (v view) render(kind protocol.Kind, offerings []offering) []protocol.Object {
+	definitions := v.definitions(kind, v.shown(offerings))
 	frame := v.listFrame(offerings)
 	var pages []protocol.Object
 	for {
@@ -94,7 +128,7 @@ func (v view) render(kind protocol.Kind, offerings []offering) []protocol.Object
 
 // listFrame returns the members of a list result beside its entries.
 func (v view) listFrame(offerings []offering) protocol.Object {
-	isPrivate := v.Policy().RequiresAuth() || slices.ContainsFunc(offerings, func(o offering) bool {
+	isPrivate := v.rules.RequiresAuth() || slices.ContainsFunc(offerings, func(o offering) bool {
 		return v.isPrivate(o.service) || o.list.Frame.Text("cacheScope") == "private"
 	})
 	var frame protocol.Object

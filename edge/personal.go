@@ -62,6 +62,9 @@ func (v view) personalManifest(ctx context.Context, service *catalog.Service) *c
 		service.Name, caller.Audience, caller.Revision, string(caller.Capabilities),
 		strings.Join(caller.Roles, " ") + "\n" + strings.Join(caller.Scopes, " "),
 	}
+	if devices := v.caller.devices(route{service: service.Name}); devices != nil {
+		key.rights += string(protocol.Marshal(devices))
+	}
 	p.mu.Lock()
 	entry, ok := p.byCaller.Get(key)
 	drops := p.drops

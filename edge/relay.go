@@ -27,14 +27,25 @@ func (r *relay) Receive(at bus.Ref, message *protocol.Message) {
 		// An error still needs its own HTTP status, so nothing is sent before it must be.
 		return
 	}
+	if isQuestion {
+		params, err := r.edge.boundSampling(r.caller, at.Service, message.Method, message.Params)
+		if err != nil {
+			r.decline(message, err)
+			return
+		}
+		message = message.WithParams(params)
+	}
 	var eventID string
 	if r.caller.Resumable && r.caller.Session != nil {
 		eventID = callEventID(at, r.requestID)
 	}
 	if err := r.sink.Send(eventID, message); isQuestion && errors.Is(err, ErrCannotStream) {
-		refusal := message.Fail(protocol.Errorf(protocol.CodeInvalidRequest, "the client cannot be asked: %v", err))
-		_ = r.edge.answer(r.ctx, r.caller, refusal) // If the worker cannot be reached, the call ends anyway.
+		r.decline(message, protocol.Errorf(protocol.CodeInvalidRequest, "the client cannot be asked: %v", err))
 	}
+}
+
+func (r *relay) decline(question *protocol.Message, why error) {
+	_ = r.edge.answer(r.ctx, r.caller, question.Fail(why)) // If the worker cannot be reached, the call ends anyway.
 }
 
 // callEventID names a step of a call, and the request's id, which an edge needs
@@ -68,8 +79,9 @@ func ResumesCall(eventID string) bool {
 func (e *Edge) resume(ctx context.Context, caller *Caller, at bus.Ref, request *protocol.Message, sink Sink) *protocol.Message {
 	// go-sdk's client loses the call if a resumed stream breaks before its first event id.
 	_ = sink.Send(callEventID(at, request.ID), nil)
-	instance := e.catalog.Snapshot().Service(at.Service).Instance(at.Instance)
-	if instance == nil || !instance.Control {
+	v := e.currentView(caller)
+	instance := v.snapshot.Service(at.Service).Instance(at.Instance)
+	if instance == nil || !instance.Control || v.service(at.Service) == nil {
 		return request.Fail(callFailure(at.Service, bus.ErrLost))
 	}
 	ctx, running := e.running.add(ctx, caller.Session.ID, request.ID)

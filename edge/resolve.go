@@ -19,23 +19,35 @@ func (v view) resolveName(ctx context.Context, kind protocol.Kind, name string) 
 	if name == "" {
 		return nil, protocol.Errorf(protocol.CodeInvalidParams, `the params need the "name" of a %s, as a string`, noun)
 	}
-	if service := v.service(cmp.Or(v.caller.Endpoint.Service, protocol.ServiceOf(name))); service != nil {
-		find := v.listing(ctx, service).Lists[kind].Find
-		if v.isMerged() {
-			find = v.listing(ctx, service).Lists[kind].FindMerged
-		}
-		if entry := find(name); entry != nil {
-			return entry, nil
-		}
+	if entry := v.find(ctx, kind, name); entry != nil && v.permits(entryItem(entry)) && v.show(entry).name == name {
+		v.caller.subject.service, v.caller.subject.name = entry.Service, entry.Name
+		return entry, nil
 	}
-	if service := v.snapshot.Service(protocol.ServiceOf(name)); v.isMerged() && service != nil && service.Manifest == nil {
+	if service := v.snapshot.Service(protocol.ServiceOf(name)); v.isMerged() && service != nil && service.Manifest == nil && v.mayKnow(service) {
 		return nil, noInstance(service.Name, service)
 	}
+	v.refuseUnseen(func(entry *catalog.Entry) bool { return v.show(entry).name == name }, kind)
 	var names []string
 	for _, entry := range v.shown(v.offerings(ctx, kind)) {
 		names = append(names, entry.name)
 	}
 	return nil, protocol.Errorf(protocol.CodeInvalidParams, "unknown %s %.200q%s", noun, name, suggest(name, names))
+}
+
+// find returns the entry that a name could stand for, whatever the rules say of it.
+func (v view) find(ctx context.Context, kind protocol.Kind, name string) *catalog.Entry {
+	owner, own, isOwn := v.selection.Renamed(name)
+	if !isOwn {
+		owner, own, isOwn = cmp.Or(v.caller.Endpoint.Service, protocol.ServiceOf(name)), name, !v.isMerged()
+	}
+	switch service := v.service(owner); {
+	case service == nil:
+		return nil
+	case isOwn:
+		return v.listing(ctx, service).Lists[kind].Find(own)
+	default:
+		return v.listing(ctx, service).Lists[kind].FindMerged(name)
+	}
 }
 
 // suggest returns a phrase with up to three names that are close to a wrong one, or "".
@@ -74,16 +86,23 @@ func (v view) resolveURI(ctx context.Context, uri string) (sessions.Subscription
 	if uri == "" {
 		return sessions.Subscription{}, protocol.Errorf(protocol.CodeInvalidParams, `the params need the "uri" of a resource, as a string`)
 	}
-	if !v.isMerged() {
-		return sessions.Subscription{Service: v.caller.Endpoint.Service, URI: uri}, nil
+	resource := sessions.Subscription{Service: v.caller.Endpoint.Service, URI: uri}
+	if service, own, ok := protocol.SplitAlias(uri); ok && v.isMerged() && v.service(service) != nil {
+		resource = sessions.Subscription{Service: service, URI: own, Aliased: true}
 	}
-	if service, own, ok := protocol.SplitAlias(uri); ok && v.service(service) != nil {
-		return sessions.Subscription{Service: service, URI: own, Aliased: true}, nil
+	var owners []string
+	if resource.Service == "" {
+		owners = v.owners(ctx, uri)
+	} else if v.permits(uriItem(resource.Service, resource.URI)) {
+		owners = []string{resource.Service}
 	}
-	switch owners := v.owners(ctx, uri); len(owners) {
+	switch v.caller.subject.name = resource.URI; len(owners) {
 	case 1:
-		return sessions.Subscription{Service: owners[0], URI: uri}, nil
+		resource.Service, v.caller.subject.service = owners[0], owners[0]
+		return resource, nil
 	case 0:
+		isIt := func(entry *catalog.Entry) bool { return entry.Name == resource.URI || entry.Matches(resource.URI) }
+		v.refuseUnseen(isIt, protocol.Resources, protocol.Templates)
 		code := protocol.CodeInvalidParams
 		if v.caller.era() == protocol.Legacy {
 			code = protocol.CodeResourceNotFound
@@ -114,6 +133,7 @@ func (v view) owners(ctx context.Context, uri string) []string {
 		hasScheme := func(entry *catalog.Entry) bool { return strings.HasPrefix(entry.Name, scheme) }
 		var claim int
 		switch patterns := templates[i].list; {
+		case !v.permits(uriItem(o.service.Name, uri)):
 		case o.list.Find(uri) != nil || patterns.Find(uri) != nil:
 			claim = listed
 		case slices.ContainsFunc(patterns.Entries, func(entry *catalog.Entry) bool { return entry.Matches(uri) }):

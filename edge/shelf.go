@@ -5,10 +5,11 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
+	"github.com/weft-mcp/weft/policy"
 	"github.com/weft-mcp/weft/protocol"
 )
 
-const shelfSize = 256
+const shelfSize = 512
 
 // shelf keeps what was rendered for a view until the catalog changes.
 type shelf struct {
@@ -20,7 +21,10 @@ type shelf struct {
 type shelfKey struct {
 	endpoint Endpoint
 	era      protocol.Era
-	what     string
+	// Each version of the rules has rights and views of its own.
+	rights    *policy.Rights
+	selection *policy.View
+	what      string
 }
 
 func newShelf() *shelf { return &shelf{items: newLRU[shelfKey, func() any](shelfSize)} }
@@ -28,7 +32,7 @@ func newShelf() *shelf { return &shelf{items: newLRU[shelfKey, func() any](shelf
 // shelved returns what render makes for the view, which runs once however many
 // callers ask at a time. What must name all else that the result depends on.
 func shelved[T any](v view, what string, render func() T) T {
-	s, key := v.shelf, shelfKey{v.caller.Endpoint, v.caller.era(), what}
+	s, key := v.shelf, shelfKey{v.caller.Endpoint, v.caller.era(), v.rights, v.selection, what}
 	s.mu.Lock()
 	if v.snapshot.Version > s.version {
 		s.version = v.snapshot.Version

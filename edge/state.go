@@ -2,6 +2,7 @@ package edge
 
 import (
 	"fmt"
+	"hash/fnv"
 
 	"github.com/weft-mcp/weft/protocol"
 )
@@ -34,10 +35,23 @@ func (v view) state() listState {
 				kind = min(kind, int(protocol.Resources))
 				state.announced[kind] = max(state.announced[kind], service.Announced[kind])
 				for _, entry := range list.Entries {
-					state.hashes[kind] += entry.Hash
+					if v.permits(entryItem(entry)) {
+						state.hashes[kind] += entry.Hash + hashOf(v.show(entry).edit)
+					}
 				}
 			}
 		}
+		state.hashes[protocol.Tools] += hashOf(v.compression())
 		return state
 	})
+}
+
+// hashOf is alike on every edge, and 0 for a zero value.
+func hashOf[T comparable](value T) uint64 {
+	if value == *new(T) {
+		return 0
+	}
+	hash := fnv.New64a()
+	_, _ = fmt.Fprint(hash, value)
+	return hash.Sum64()
 }

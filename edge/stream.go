@@ -1,6 +1,7 @@
 package edge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strconv"
@@ -48,6 +49,8 @@ type stream struct {
 type notice struct {
 	service string
 	message *protocol.Message
+	// uri is the server's own, of a resource that has changed.
+	uri string
 }
 
 // openStream returns a stream and the context that ends with it. Close must follow.
@@ -58,7 +61,7 @@ func (e *Edge) openStream(ctx context.Context, caller *Caller, sink Sink) (conte
 	}
 	ctx, s.end = context.WithCancelCause(ctx)
 	s.watches = &watches{deliver: s.push, running: map[watchKey]*watch{}}
-	if err := e.streams.add(s); err != nil {
+	if err := e.streams.add(s, caller.maxStreams()); err != nil {
 		s.end(err)
 		return nil, nil, err
 	}
@@ -118,16 +121,21 @@ func (s *stream) run(ctx context.Context, subscriptions func() ([]sessions.Subsc
 		queue, confirms := s.take()
 		wanted, err := subscriptions()
 		v := s.edge.currentView(s.caller)
-		if err == nil {
+		if err = cmp.Or(err, v.check()); err == nil {
 			s.watches.reconcile(ctx, v, wanted)
 		}
 		for _, confirm := range confirms {
 			confirm()
 		}
-		if err = errors.Join(err, s.announce(v.state()), s.flush(v, queue)); err != nil {
+		if v.rights != nil {
+			err = errors.Join(err, s.announce(v.state()), s.flush(v, queue))
+		}
+		if err != nil {
 			return err
 		}
 		select {
+		case <-v.rules.Replaced():
+		case <-nextCheck(s.caller.Identity):
 		case <-v.snapshot.Replaced():
 		case <-s.wake:
 		case <-ticker.C:
@@ -159,13 +167,17 @@ func (s *stream) announce(now listState) error {
 
 func (s *stream) flush(v view, queue []notice) error {
 	for _, n := range queue {
-		if v.service(n.service) != nil && s.accepts(n.message) {
+		if v.mayHear(n) && s.accepts(n.message) {
 			if err := s.send(n.message); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+func (v view) mayHear(n notice) bool {
+	return v.service(n.service) != nil && (n.uri == "" || v.permits(uriItem(n.service, n.uri)))
 }
 
 func (s *stream) accepts(message *protocol.Message) bool {

@@ -28,11 +28,15 @@ func newStreams() *streams {
 	return &streams{byUser: map[string]map[*stream]struct{}{}, bySession: map[string]*stream{}}
 }
 
-func (all *streams) add(s *stream) error {
+func (all *streams) add(s *stream, mostPerUser int) error {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.count >= maxStreams {
 		return protocol.Failuref(protocol.Overloaded, "this edge holds %d streams already; try again shortly", maxStreams)
+	}
+	// A session's new stream takes the place of its older one.
+	if mostPerUser > 0 && len(all.byUser[s.audience.User]) >= mostPerUser && all.bySession[s.audience.Session] == nil {
+		return tooMany(mostPerUser, "streams")
 	}
 	all.count++
 	if s.audience.Session != "" {
@@ -121,5 +125,5 @@ func (e *Edge) hearEvent(msg *nats.Msg) {
 	if _, ok := protocol.KindChangedBy(message.Method); ok {
 		e.personal.drop(from.Service, audience)
 	}
-	e.streams.tell(audience, notice{from.Service, message})
+	e.streams.tell(audience, notice{service: from.Service, message: message})
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/catalog"
+	"github.com/weft-mcp/weft/policy"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -18,20 +19,33 @@ const serviceWait = 2 * time.Second
 // resolution of names both come from its listings, so they cannot disagree.
 type view struct {
 	*Edge
-	caller   *Caller
-	snapshot *catalog.Snapshot
+	caller    *Caller
+	snapshot  *catalog.Snapshot
+	rules     *policy.Policy
+	selection *policy.View
+	// rights is nil, and allows nothing, if the caller's token or the endpoint's view is gone.
+	rights  *policy.Rights
+	invalid error // why the token is
 }
 
-func (e *Edge) currentView(caller *Caller) view { return view{e, caller, e.catalog.Snapshot()} }
+func (e *Edge) currentView(caller *Caller) view {
+	v := view{Edge: e, caller: caller, snapshot: e.catalog.Snapshot(), rules: e.Policy()}
+	if caller.Endpoint.View != "" {
+		if v.selection = v.rules.View(caller.Endpoint.View); v.selection == nil {
+			return v
+		}
+	}
+	if v.invalid = caller.renew(v.rules); v.invalid == nil {
+		v.rights = caller.Identity.Rights()
+	}
+	return v
+}
 
-// view returns the caller's view. It fails for the endpoint of a service that does not exist.
+// view returns the caller's view. It fails for an endpoint that does not exist, or not for this caller.
 func (e *Edge) view(ctx context.Context, caller *Caller) (view, error) {
 	v, name := e.currentView(caller), caller.Endpoint.Service
-	if caller.Endpoint.View != "" || caller.Identity.Rights() != nil && !caller.Identity.Rights().AllowsAll() {
-		return v, protocol.Errorf(protocol.CodeNoEndpoint, "this edge does not apply roles and views yet")
-	}
-	if name == "" || v.service(name) != nil {
-		return v, nil
+	if err := v.check(); err != nil || name == "" || v.service(name) != nil {
+		return v, err
 	}
 	deadline := time.After(serviceWait)
 	for v.service(name) == nil {
@@ -41,17 +55,41 @@ func (e *Edge) view(ctx context.Context, caller *Caller) (view, error) {
 		case <-ctx.Done():
 			return v, context.Cause(ctx)
 		case <-deadline:
-			if service := v.snapshot.Service(name); service != nil || caller.Session != nil {
-				return v, noInstance(name, service)
-			}
-			var names []string
-			for _, service := range (view{e, &Caller{Identity: caller.Identity}, v.snapshot}).services() {
-				names = append(names, service.Name)
-			}
-			return v, protocol.Errorf(protocol.CodeNoEndpoint, "there is no service %.80q%s", name, suggest(name, names))
+			return v, v.noService(name)
 		}
 	}
 	return v, nil
+}
+
+// check fails if the view can show nothing.
+func (v view) check() error {
+	endpoint := v.caller.Endpoint
+	switch err := endpoint.Compress.Check(); {
+	case err != nil:
+		return protocol.Errorf(protocol.CodeInvalidRequest, "%v", err)
+	case !v.isMerged() && v.compression() != "":
+		return protocol.Errorf(protocol.CodeInvalidRequest, "a service's own endpoint shows it as it is; compress /mcp or a view")
+	case endpoint.View != "" && v.selection == nil:
+		v.caller.subject.refusal = Unknown
+		return protocol.Errorf(protocol.CodeNoEndpoint, "there is no view %.80q", endpoint.View)
+	}
+	return v.invalid
+}
+
+// noService words a forbidden service exactly like one that does not exist.
+func (v view) noService(name string) error {
+	service := v.snapshot.Service(name)
+	if (service != nil || v.caller.Session != nil) && v.permits(serviceItem(name)) {
+		return noInstance(name, service)
+	}
+	if v.caller.subject.refusal = Unknown; service != nil {
+		v.caller.subject.service, v.caller.subject.refusal = name, Denied
+	}
+	var names []string
+	for _, service := range v.currentView(&Caller{Identity: v.caller.Identity}).services() {
+		names = append(names, service.Name)
+	}
+	return protocol.Errorf(protocol.CodeNoEndpoint, "there is no service %.80q%s", name, suggest(name, names))
 }
 
 func (v view) isMerged() bool { return v.caller.Endpoint.Service == "" }
@@ -59,7 +97,7 @@ func (v view) isMerged() bool { return v.caller.Endpoint.Service == "" }
 // service returns the service of that name if it is in view, or nil.
 func (v view) service(name string) *catalog.Service {
 	service := v.snapshot.Service(name)
-	if service == nil || service.Manifest == nil || !v.isMerged() && name != v.caller.Endpoint.Service {
+	if service == nil || service.Manifest == nil || !v.isMerged() && name != v.caller.Endpoint.Service || !v.mayKnow(service) {
 		return nil
 	}
 	return service
@@ -94,7 +132,7 @@ func (v view) listing(ctx context.Context, service *catalog.Service) *catalog.Li
 	return v.manifest(ctx, service).Listings[v.caller.era()]
 }
 
-// offering is one service's list of one kind, as this caller gets it.
+// offering is one service's list of one kind, before the rules have had their say on its entries.
 type offering struct {
 	service *catalog.Service
 	list    *catalog.List
@@ -123,7 +161,7 @@ func (v view) offerings(ctx context.Context, kind protocol.Kind) []offering {
 
 // isPrivate reports whether what the service returns may depend on who asks.
 func (v view) isPrivate(service *catalog.Service) bool {
-	return v.Policy().RequiresAuth() || service.Manifest.PerCaller || service.Manifest.Isolation != bus.Shared
+	return v.rules.RequiresAuth() || service.Manifest.PerCaller || service.Manifest.Isolation != bus.Shared
 }
 
 // withCaching gives a cacheable result the hints that the modern era requires,

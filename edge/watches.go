@@ -2,6 +2,7 @@ package edge
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
@@ -24,6 +25,7 @@ type watches struct {
 type watchKey struct {
 	sessions.Subscription
 	instance string // empty for an isolated service, whose pin decides
+	devices  string // a watch starts anew when the rules change these
 }
 
 type watch struct {
@@ -87,11 +89,13 @@ func wantedWatches(v view, subscriptions []sessions.Subscription) map[watchKey]b
 	wanted := map[watchKey]bool{}
 	for _, resource := range subscriptions {
 		service := v.service(resource.Service)
-		if service == nil {
+		item := uriItem(resource.Service, resource.URI)
+		if service == nil || !v.permits(item) {
 			continue
 		}
+		devices := fmt.Sprint(v.caller.devices(route{item: item}))
 		for _, instance := range service.Instances {
-			if key := (watchKey{Subscription: resource}); instance.TakesCalls() {
+			if key := (watchKey{Subscription: resource, devices: devices}); instance.TakesCalls() {
 				if service.Manifest.Isolation == bus.Shared {
 					key.instance = instance.Instance
 				}
@@ -118,12 +122,13 @@ func (w *watches) keep(ctx context.Context, e *Edge, caller *Caller, key watchKe
 			wait = shortestWait
 			report(true)
 		case protocol.NotifyResourceUpdated:
-			w.deliver(notice{key.Service, message.WithParams(asClientNamed(key.Subscription, message.Params))})
+			w.deliver(notice{key.Service, message.WithParams(asClientNamed(key.Subscription, message.Params)), message.Params.Text("uri")})
 		}
 	})
 	request := protocol.NewRequest([]byte("1"), bus.MethodWatch, caller.client.Introduce(protocol.Object(nil).WithText("uri", key.URI)))
+	to := route{service: key.Service, instance: key.instance, item: uriItem(key.Service, key.URI)}
 	for {
-		if _, err := e.forward(ctx, caller, route{service: key.Service, instance: key.instance}, request, sink); err == nil {
+		if _, err := e.forward(ctx, caller, to, request, sink); err == nil {
 			report(false)
 		}
 		select {

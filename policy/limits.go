@@ -38,7 +38,10 @@ var periods = map[string]time.Duration{
 	"h": time.Hour, "hour": time.Hour, "d": 24 * time.Hour, "day": 24 * time.Hour,
 }
 
-func (r Rate) String() string { return fmt.Sprintf("%d per %v", r.Count, r.Period) }
+func (r Rate) String() string {
+	unit := map[time.Duration]string{time.Second: "s", time.Minute: "min", time.Hour: "h", 24 * time.Hour: "day"}[r.Period]
+	return fmt.Sprintf("%d/%s", r.Count, unit)
+}
 
 // Interval is the time that one use takes up. It is zero for no limit.
 func (r Rate) Interval() time.Duration { return r.Period / time.Duration(max(r.Count, 1)) }

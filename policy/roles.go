@@ -77,10 +77,8 @@ func (s *selection) allows(item Item, names []string) bool {
 
 func (s *selection) denies(names []string) bool { return slices.ContainsFunc(names, s.deny.match) }
 
-// Rights is what a set of roles allows, under one version of the rules.
+// Rights is what a set of roles allows, under one version of the rules. Callers with the same roles share one.
 type Rights struct {
-	// Key is equal for equal rights, within a version.
-	Key    string
 	Limits Limits
 
 	roles     []*role
@@ -107,7 +105,7 @@ func (p *Policy) rightsOf(roleNames []string) *Rights {
 	if rights, ok := p.rights.Get(key); ok {
 		return rights
 	}
-	rights := &Rights{Key: key, allowsAll: p.roles == nil, decided: newCache[question, Decision](2048)}
+	rights := &Rights{allowsAll: p.roles == nil, decided: newCache[question, Decision](2048)}
 	for _, name := range names {
 		r := p.roles[name]
 		rights.roles, rights.admin, rights.Limits = append(rights.roles, r), rights.admin || r.admin, rights.Limits.widened(r.limits)
@@ -156,8 +154,8 @@ func (r *Rights) decide(view *View, item Item) Decision {
 	return decision
 }
 
-// Devices returns the narrowest confinement that covers all of the roles that have one,
-// or nil. It is for what the edge asks of a service on the caller's behalf, such as its lists.
+// Devices is Decision.Devices for what the edge asks of a whole service on the
+// caller's behalf, such as its lists. Where no role names the service, all confinements count.
 func (r *Rights) Devices(service string) []map[string]string {
 	if decision := r.Decide(nil, Item{Service: service, Effect: Reads}); decision.Allowed {
 		return decision.Devices

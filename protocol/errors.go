@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 )
 
 // Error codes of JSON-RPC and MCP.
@@ -51,8 +52,16 @@ var reasonCodes = map[Reason]int{
 	StateLost:      -31116,
 }
 
-// MetaReason is the _meta key of a tool result that holds a Reason.
-const MetaReason = "weft/reason"
+// IsKnown reports whether r is one of the reasons.
+func (r Reason) IsKnown() bool { return reasonCodes[r] != 0 }
+
+// Keys of a tool result's _meta. A JSON-RPC error has the same in its data, as "reason" and "retryAfterMs".
+const (
+	MetaReason     = "weft/reason"
+	MetaRetryAfter = "weft/retryAfterMs"
+)
+
+const dataRetryAfter = "retryAfterMs"
 
 // Error is a JSON-RPC error. Its message tells a person or a model what to do.
 type Error struct {
@@ -76,6 +85,14 @@ func Failuref(reason Reason, format string, args ...any) *Error {
 	return err
 }
 
+// RateLimitedf returns a RateLimited failure that says when to try again.
+func RateLimitedf(wait time.Duration, format string, args ...any) *Error {
+	wait = wait.Truncate(time.Millisecond) + time.Millisecond
+	err := Failuref(RateLimited, "%s; try again in %v", fmt.Sprintf(format, args...), wait)
+	err.Data = err.Data.With(dataRetryAfter, Marshal(wait.Milliseconds()))
+	return err
+}
+
 // ErrTooLarge refuses a message over MaxMessageSize.
 var ErrTooLarge = Failuref(TooLarge,
 	"the message is larger than %d MiB; send less, or pass the data by reference", MaxMessageSize>>20)
@@ -93,7 +110,11 @@ func AsError(err error) *Error {
 func (m *Message) Fail(err error) *Message {
 	failure := AsError(err)
 	if failure.Reason != "" && m.Method == MethodCallTool {
-		return m.Reply(ToolError(failure.Message).WithMeta(MetaReason, Quote(string(failure.Reason))))
+		result := ToolError(failure.Message).WithMeta(MetaReason, Quote(string(failure.Reason)))
+		if wait := failure.Data.Get(dataRetryAfter); wait != nil {
+			result = result.WithMeta(MetaRetryAfter, wait)
+		}
+		return m.Reply(result)
 	}
 	response := &Message{ID: m.ID, Error: Marshal(failure)}
 	if response.ID == nil {

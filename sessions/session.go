@@ -21,6 +21,8 @@ type Session struct {
 	User     string `json:"user"`
 	Endpoint string `json:"endpoint"`
 	protocol.Client
+	// Counted says that the session counts toward its user's cap.
+	Counted bool `json:"counted,omitempty"`
 	// Catalog is the state of the lists when the session began.
 	Catalog       string         `json:"catalog,omitempty"`
 	Subscriptions []Subscription `json:"subscriptions,omitempty"`

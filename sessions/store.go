@@ -34,6 +34,7 @@ const (
 type Store struct {
 	conn     *bus.Conn
 	kv       *bus.Store
+	owners   *bus.Store
 	edges    *bus.Edges
 	onChange ChangeHandler
 	recheck  chan string
@@ -68,11 +69,14 @@ func Open(ctx context.Context, conn *bus.Conn, edges *bus.Edges, onChange Change
 		return nil, err
 	}
 	s := &Store{conn: conn, kv: kv, edges: edges, onChange: onChange, recheck: make(chan string, 4096)}
+	if s.owners, err = conn.Store("owners", maxIdle); err != nil {
+		return nil, err
+	}
 	if s.cache, err = simplelru.NewLRU[string, *cached](cacheSize, nil); err != nil {
 		return nil, err
 	}
 	edges.On(topicSession, s.hear)
-	return s, kv.Open(ctx)
+	return s, errors.Join(kv.Open(ctx), s.owners.Open(ctx))
 }
 
 // Create gives a session its id and stores it.
@@ -82,6 +86,7 @@ func (s *Store) Create(ctx context.Context, session *Session) error {
 		revision, err := s.kv.Write(ctx, session.ID, encode(session), 0)
 		if err == nil {
 			s.remember(session.ID, &cached{session: session, revision: revision, written: time.Now()})
+			return s.index(ctx, session, mark)
 		}
 		if !errors.Is(err, bus.ErrConflict) {
 			return err
@@ -207,6 +212,10 @@ func (s *Store) swap(ctx context.Context, id string, next func(*Session) ([]byte
 		revision, err := s.kv.Write(ctx, id, value, current.revision)
 		if err == nil {
 			s.edges.Tell(ctx, topicSession, append(bus.AppendHead(nil, news{id, revision}), value...))
+			if value != nil {
+				value = mark
+			}
+			_ = s.index(ctx, current.session, value) // The session has changed even so. Cap clears up a key that stays.
 		}
 		if !errors.Is(err, bus.ErrConflict) {
 			return err
@@ -248,6 +257,7 @@ func (s *Store) Run(ctx context.Context) {
 				if entry.session != nil && time.Since(entry.written) > renewAfter {
 					if revision, err := s.kv.Write(ctx, id, encode(entry.session), entry.revision); err == nil {
 						s.remember(id, &cached{session: entry.session, revision: revision, written: time.Now()})
+						_ = s.index(ctx, entry.session, mark)
 					}
 				}
 				s.onChange(id, entry.session, func() {})

@@ -54,6 +54,12 @@ func (f *flags) Serve(ctx context.Context, log *slog.Logger) (err error) {
 	if err != nil {
 		return err
 	}
+	options := edge.Options{Policy: rules}
+	closeAudit, err := f.openAudit(&options, log)
+	if err != nil {
+		return err
+	}
+	defer closeAudit()
 	door, err := f.newDoor(ctx, rules.Current(), log)
 	if err != nil {
 		return err
@@ -78,7 +84,7 @@ func (f *flags) Serve(ctx context.Context, log *slog.Logger) (err error) {
 		return err
 	}
 	defer leave()
-	e, err := edge.Start(ctx, conn, edge.Options{Policy: rules})
+	e, err := edge.Start(ctx, conn, options)
 	if err != nil {
 		return err
 	}

@@ -20,7 +20,7 @@ type stdioFlags struct {
 	Stdio     bool          `group:"Stdio" help:"Serve one client on standard input and output, and open no port."`
 	Service   string        `group:"Stdio" placeholder:"NAME" help:"Show only this service, with its own names."`
 	View      string        `group:"Stdio" placeholder:"NAME" help:"Show this view of --config."`
-	Compress  string        `group:"Stdio" placeholder:"LEVEL" help:"Replace the tools with a few that search and invoke them."`
+	Compress  string        `group:"Stdio" placeholder:"LEVEL" help:"Replace the tools with a few that search and invoke them: low, medium, high, max or search."`
 	Token     string        `group:"Stdio" placeholder:"TOKEN" help:"The client's bearer token, where --config asks for one."`
 	StartWait time.Duration `group:"Stdio" default:"5s" help:"How long the first list waits for servers that are still starting."`
 }
@@ -44,7 +44,7 @@ func (f *stdioFlags) checkStdio() error {
 	case f.Service != "" && f.View+f.Compress != "":
 		return errors.New("--service shows one service as it is, and goes with neither --view nor --compress")
 	}
-	return nil
+	return policy.Compression(f.Compress).Check()
 }
 
 func (f *stdioFlags) openStdio() *stdio {
@@ -60,6 +60,9 @@ func (s *stdio) open(ctx context.Context, e *edge.Edge, _ *bus.Conn, hub *duplex
 		return nil, errors.New("--config asks for authentication; put the client's token in WEFT_TOKEN")
 	} else if err != nil {
 		return nil, fmt.Errorf("--token: %w", err)
+	}
+	if s.View != "" && e.Policy().View(s.View) == nil {
+		return nil, fmt.Errorf("--view: the file of --config has no view %q", s.View)
 	}
 	s.hub, s.client = hub, duplex.Client{
 		Identity: identity,

@@ -2,6 +2,7 @@ package web
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"strconv"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weft-mcp/weft/edge"
+	"github.com/weft-mcp/weft/policy"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -47,6 +49,8 @@ func (r *request) newReply() (*reply, context.Context) {
 	ctx := r.Context()
 	if r.caller.Session != nil {
 		ctx, out.cancel = context.WithCancelCause(r.server.calls)
+	} else if r.edge.Policy().RequiresAuth() {
+		ctx, out.cancel = context.WithCancelCause(ctx)
 	}
 	return out, ctx
 }
@@ -75,7 +79,12 @@ func (out *reply) Send(eventID string, message *protocol.Message) error {
 
 // Idle implements edge.Sink.
 func (out *reply) Idle() {
-	switch {
+	_, invalid := out.request.edge.Policy().Renew(out.request.caller.Identity)
+	switch hasExpired := errors.Is(invalid, policy.ErrExpired); {
+	case hasExpired && out.hasEventID:
+		out.cancel(edge.ErrDetached) // The client gets the rest with its next token.
+	case invalid != nil && (!hasExpired || out.streaming):
+		out.cancel(invalid)
 	case out.lastWrite.IsZero():
 		out.lastWrite = time.Now()
 	case out.request.Context().Err() != nil || out.broken != nil:

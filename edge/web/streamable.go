@@ -65,7 +65,7 @@ func (r *request) post() {
 	r.finish(ctx, out, response, r.statusOf(message, response))
 }
 
-// finish sends the response, unless this edge is stopping and the client can get it from another.
+// finish sends the response, unless this edge has let go of the call and the client can resume it.
 func (r *request) finish(ctx context.Context, out *reply, response *protocol.Message, status int) {
 	if out.hasEventID && errors.Is(context.Cause(ctx), edge.ErrDetached) {
 		out.askToReconnect()
@@ -149,8 +149,13 @@ func (r *request) get() {
 		if !edge.ResumesCall(lastEventID) {
 			defer context.AfterFunc(r.Context(), func() { out.cancel(nil) })()
 		}
-		if response, _ := r.edge.Follow(ctx, &r.caller, lastEventID, out); response != nil {
+		response, err := r.edge.Follow(ctx, &r.caller, lastEventID, out)
+		if response != nil {
 			r.finish(ctx, out, response, http.StatusOK)
+			return
+		}
+		if err != nil && !out.streaming && refusalStatus(protocol.AsError(err)) != http.StatusServiceUnavailable {
+			r.refuse(nil, err)
 			return
 		}
 	} else {

@@ -1,0 +1,121 @@
+package edge
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/weft-mcp/weft/protocol"
+)
+
+// Observer sees each finished request and each refusal. It runs on the request's
+// goroutine, before the client gets its answer, so it must be quick and safe for concurrent use.
+type Observer func(Record)
+
+// Record says who asked for what, and how that ended.
+type Record struct {
+	Began    time.Time
+	Duration time.Duration
+	// User is empty if the token was refused.
+	User     string
+	Endpoint Endpoint
+	Method   string
+	// Service and Name are what the request was for, by the server's own name or URI.
+	// If it led to no service, Name is what the client wrote.
+	Service, Name string
+	Outcome       Outcome
+	// Detail says why the fabric refused a token. It never holds the token.
+	Detail string
+	// Arguments are a tool's or a prompt's. They keep the whole request in memory, so copy what must last.
+	Arguments protocol.Object
+}
+
+// IsCall tells a request for a tool, a prompt, a resource or a server's own method from a handshake, a ping or a list.
+func (r *Record) IsCall() bool { return r.Service != "" || r.Name != "" }
+
+// Outcome is one of the constants, or a protocol.Reason such as "rate_limited".
+type Outcome string
+
+// The outcomes.
+const (
+	OK              Outcome = "ok"
+	ToolError       Outcome = "tool_error" // a result with isError
+	InputRequired   Outcome = "input_required"
+	Failed          Outcome = "error" // a JSON-RPC error
+	Cancelled       Outcome = "cancelled"
+	Unknown         Outcome = "unknown" // there is no such name
+	Denied          Outcome = "denied"  // the rules forbid it, or it is another user's
+	Unauthenticated Outcome = "unauthenticated"
+)
+
+// subject is what the pipeline finds out about a request on its way.
+type subject struct {
+	service, name string
+	arguments     protocol.Object // if they are not the request's own
+	refusal       Outcome
+}
+
+func (e *Edge) observe(record Record) {
+	record.Duration = time.Since(record.Began)
+	for _, observer := range e.observers {
+		observer(record)
+	}
+}
+
+// now saves reading the clock while nobody observes.
+func (e *Edge) now() time.Time {
+	if len(e.observers) == 0 {
+		return time.Time{}
+	}
+	return time.Now()
+}
+
+// finished records a request that has a response, or else an error.
+func (e *Edge) finished(ctx context.Context, began time.Time, caller *Caller, request, response *protocol.Message, err error) {
+	if len(e.observers) == 0 {
+		return
+	}
+	target, _ := request.Target()
+	record := Record{
+		Began: began, User: caller.Identity.User, Endpoint: caller.Endpoint, Method: request.Method,
+		Service: caller.subject.service, Name: cmp.Or(caller.subject.name, target), Arguments: caller.subject.arguments,
+		Outcome: cmp.Or(caller.subject.refusal, outcomeOf(ctx, response, err)),
+	}
+	if record.Arguments == nil {
+		record.Arguments = request.Params.Object("arguments")
+	}
+	e.observe(record)
+}
+
+// refused records what is no request of a client's.
+func (e *Edge) refused(caller *Caller, method, service string, outcome Outcome) {
+	e.observe(Record{Began: time.Now(), User: caller.Identity.User, Endpoint: caller.Endpoint, Method: method, Service: service, Outcome: outcome})
+}
+
+func outcomeOf(ctx context.Context, response *protocol.Message, err error) Outcome {
+	if err == nil {
+		err = response.Err()
+	}
+	if err != nil {
+		if cause := context.Cause(ctx); errors.Is(err, errCancelled) || errors.Is(cause, context.Canceled) {
+			return Cancelled
+		}
+		return cmp.Or(knownReason(protocol.AsError(err).Data.Text("reason")), Failed)
+	}
+	switch result := response.Result; {
+	case result.Is("isError"):
+		return cmp.Or(knownReason(result.Object("_meta").Text(protocol.MetaReason)), ToolError)
+	case result.Text("resultType") == "input_required":
+		return InputRequired
+	}
+	return OK
+}
+
+// knownReason keeps a server from making up outcomes, which observers use as labels.
+func knownReason(reason string) Outcome {
+	if !protocol.Reason(reason).IsKnown() {
+		return ""
+	}
+	return Outcome(reason)
+}
