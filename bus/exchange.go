@@ -239,6 +239,11 @@ func (x *exchange) take(frame Frame, receiver Receiver) (*protocol.Message, erro
 	return nil, nil
 }
 
+// isStaleInvoke reports whether a message is the replay of an inner call, which an earlier edge may have run.
+func (x *exchange) isStaleInvoke(message *protocol.Message) bool {
+	return message.Method == MethodInvoke && x.token != x.call && message.Params.Text("via") != x.reply
+}
+
 func (x *exchange) takeData(frame Frame, receiver Receiver) (*protocol.Message, error) {
 	data := frame.Data
 	if x.upload = nil; frame.More || x.partial != nil {
@@ -256,7 +261,9 @@ func (x *exchange) takeData(frame Frame, receiver Receiver) (*protocol.Message, 
 			return message, nil
 		}
 		x.partial, x.announced = nil, true
-		receiver.Receive(Ref{x.to.Address, x.call, frame.Seq}, message)
+		if !x.isStaleInvoke(message) {
+			receiver.Receive(Ref{x.to.Address, x.call, frame.Seq}, message)
+		}
 	}
 	x.mu.Lock()
 	x.consumed = frame.Seq

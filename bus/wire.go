@@ -22,7 +22,14 @@ const (
 	MethodWatch = "weft/watch"
 	// NotifyWatching is the first frame of a watch that the server accepted.
 	NotifyWatching = "weft/watching"
+	// MethodInvoke is a worker's frame that asks for an inner call, on behalf of the call's caller.
+	MethodInvoke = "weft/invoke"
+	// NotifyWithdraw cancels the MethodInvoke in params.requestId.
+	NotifyWithdraw = "weft/withdraw"
 )
+
+// MaxOpenQuestions is how many questions and inner calls one call may have open.
+const MaxOpenQuestions = 256
 
 // Anonymous is the user of every caller while authentication is off.
 const Anonymous = "anonymous"

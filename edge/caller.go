@@ -45,10 +45,12 @@ type Caller struct {
 
 	client  protocol.Client
 	subject subject
+	// chain names the calls that an inner call is nested in, outermost first.
+	chain []string
 }
 
-// Sink takes what a client gets before its response. Handle and Follow call it on
-// their own goroutine, and never after they return.
+// Sink takes what a client gets before its response. Handle and Follow call it
+// from one goroutine at a time, and never after they return.
 type Sink interface {
 	// Send passes on a notification or a question. With a nil message it says that
 	// more will come later; eventID, if not empty, is where to resume from.

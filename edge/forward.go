@@ -62,7 +62,7 @@ func (e *Edge) forward(ctx context.Context, caller *Caller, to route, request *p
 	} else if call.Resumable {
 		call.Lease = legacyLease
 	}
-	receiver := &relay{ctx: ctx, edge: e, caller: caller, requestID: request.ID, sink: sink}
+	receiver := &relay{ctx: ctx, edge: e, caller: caller, request: request, sink: sink}
 
 	for tried := (attempts{began: time.Now()}); ; {
 		snapshot := e.catalog.Snapshot()
@@ -71,6 +71,7 @@ func (e *Edge) forward(ctx context.Context, caller *Caller, to route, request *p
 			err = tried.await(ctx, to, snapshot)
 		} else if err == nil {
 			response, failure := e.dispatcher.Call(ctx, target, call, receiver)
+			receiver.inner.end()
 			if failure == nil {
 				response.ID = request.ID
 				return response, nil

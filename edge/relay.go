@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"strings"
+	"sync"
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/protocol"
@@ -12,16 +13,38 @@ import (
 
 // relay passes what precedes a call's response to the client. It implements bus.Receiver.
 type relay struct {
-	ctx       context.Context
-	edge      *Edge
-	caller    *Caller
-	requestID []byte
-	sink      Sink
+	ctx     context.Context
+	edge    *Edge
+	caller  *Caller
+	request *protocol.Message
+	inner   innerCalls
+
+	mu   sync.Mutex // inner calls share the sink
+	sink Sink
 }
 
-func (r *relay) Idle() { r.sink.Idle() }
+func (r *relay) Idle() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.sink.Idle()
+}
+
+func (r *relay) send(eventID string, message *protocol.Message) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.sink.Send(eventID, message)
+}
 
 func (r *relay) Receive(at bus.Ref, message *protocol.Message) {
+	switch {
+	case message == nil:
+	case message.Method == bus.NotifyWithdraw:
+		r.inner.withdraw(message.Params.Get("requestId"))
+		return
+	case message.Method == bus.MethodInvoke && message.IsRequest():
+		r.startInner(at, message)
+		message = nil // The client learns only that the call has started.
+	}
 	isQuestion := message != nil && message.IsRequest()
 	if r.caller.Session == nil && (message == nil || isQuestion) {
 		// An error still needs its own HTTP status, so nothing is sent before it must be.
@@ -37,9 +60,9 @@ func (r *relay) Receive(at bus.Ref, message *protocol.Message) {
 	}
 	var eventID string
 	if r.caller.Resumable && r.caller.Session != nil {
-		eventID = callEventID(at, r.requestID)
+		eventID = callEventID(at, r.request.ID)
 	}
-	if err := r.sink.Send(eventID, message); isQuestion && errors.Is(err, ErrCannotStream) {
+	if err := r.send(eventID, message); isQuestion && errors.Is(err, ErrCannotStream) {
 		r.decline(message, protocol.Errorf(protocol.CodeInvalidRequest, "the client cannot be asked: %v", err))
 	}
 }
@@ -86,7 +109,8 @@ func (e *Edge) resume(ctx context.Context, caller *Caller, at bus.Ref, request *
 	}
 	ctx, running := e.running.add(ctx, caller.Session.ID, request.ID)
 	defer e.running.remove(running)
-	receiver := &relay{ctx: ctx, edge: e, caller: caller, requestID: request.ID, sink: sink}
+	receiver := &relay{ctx: ctx, edge: e, caller: caller, request: request, sink: sink}
+	defer receiver.inner.end()
 	response, err := e.dispatcher.Resume(ctx, instance.Target, at, caller.audience(), receiver)
 	if err != nil {
 		return request.Fail(callFailure(at.Service, err))

@@ -40,6 +40,8 @@ type Call struct {
 	Caller  *bus.Caller
 	Request *protocol.Message
 	Client  Client
+	// Fabric is for code in this process alone, never for a hosted server. It is nil in a probe.
+	Fabric Fabric
 }
 
 // Client is the way back to whoever made a call. It is safe for concurrent use.

@@ -33,7 +33,7 @@ const (
 	abandoned // it ended after its edge cancelled it
 )
 
-// call is the worker's side of one call. It implements Client.
+// call is the worker's side of one call. It implements Client and Fabric.
 type call struct {
 	in             *instance
 	header         bus.Header
@@ -57,6 +57,9 @@ type call struct {
 	outbox    bus.Outbox
 	questions map[int]chan *protocol.Message
 	asked     int
+	// edge is set while inner calls depend on the edge at reply.
+	edge       context.Context
+	cancelEdge context.CancelFunc
 }
 
 func (in *instance) newCall(reply string) *call {
@@ -199,7 +202,7 @@ func (c *call) serve(ctx context.Context, request *protocol.Message) (*protocol.
 }
 
 func (c *call) callBackend(ctx context.Context, request *protocol.Message) (*protocol.Message, error) {
-	return c.in.backend.Call(ctx, &Call{Ref: c.ref(0), Caller: &c.header.Caller, Request: request, Client: c})
+	return c.in.backend.Call(ctx, &Call{Ref: c.ref(0), Caller: &c.header.Caller, Request: request, Client: c, Fabric: c})
 }
 
 func (c *call) ref(step int) bus.Ref {
@@ -228,7 +231,9 @@ func (c *call) abandon() {
 func (c *call) age() (expired, delivered bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.silent++
+	if c.silent++; c.silent > edgeSilence {
+		c.loseEdge()
+	}
 	switch c.stage {
 	case waiting, running:
 		if c.silent > c.header.Lease {

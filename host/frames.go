@@ -129,6 +129,7 @@ func (c *call) followedBy(control *bus.Control, reply string) bool {
 		}
 		c.in.conn.SendFrame(c.reply, bus.Frame{State: bus.Gone})
 		c.reply = reply
+		c.loseEdge()
 	}
 	c.silent = 0
 	return true

@@ -3,12 +3,11 @@ package host
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/protocol"
 )
-
-const maxOpenQuestions = 256
 
 // Ask implements Client. The question's id is a Ref, so any edge can take the answer.
 func (c *call) Ask(ctx context.Context, question *protocol.Message) (*protocol.Message, error) {
@@ -16,6 +15,15 @@ func (c *call) Ask(ctx context.Context, question *protocol.Message) (*protocol.M
 		return nil, protocol.Errorf(protocol.CodeMethodNotFound,
 			"a client of revision %s takes no requests; return input_required instead", c.header.Revision)
 	}
+	if strings.HasPrefix(question.Method, bus.MethodPrefix) {
+		// Otherwise any hosted server could act with its caller's rights.
+		return nil, protocol.Errorf(protocol.CodeMethodNotFound, "a client has no method %.80q", question.Method)
+	}
+	return c.ask(ctx, question, protocol.NotifyCancelled)
+}
+
+// ask sends a request as a frame and waits for its response. When ctx ends, it sends a notification of the method withdraw.
+func (c *call) ask(ctx context.Context, question *protocol.Message, withdraw string) (*protocol.Message, error) {
 	answer := make(chan *protocol.Message, 1)
 	step, err := c.openQuestion(answer)
 	if err != nil {
@@ -33,7 +41,7 @@ func (c *call) Ask(ctx context.Context, question *protocol.Message) (*protocol.M
 	case <-c.ctx.Done():
 		return nil, errCallOver
 	case <-ctx.Done():
-		withdrawal := protocol.NewRequest(nil, protocol.NotifyCancelled, protocol.Object(nil).With("requestId", id))
+		withdrawal := protocol.NewRequest(nil, withdraw, protocol.Object(nil).With("requestId", id))
 		return nil, errors.Join(ctx.Err(), c.send(ctx, withdrawal))
 	}
 }
@@ -41,8 +49,8 @@ func (c *call) Ask(ctx context.Context, question *protocol.Message) (*protocol.M
 func (c *call) openQuestion(answer chan *protocol.Message) (step int, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.questions) >= maxOpenQuestions {
-		return 0, protocol.Failuref(protocol.Overloaded, "one call may have %d open questions", maxOpenQuestions)
+	if len(c.questions) >= bus.MaxOpenQuestions {
+		return 0, protocol.Failuref(protocol.Overloaded, "one call may have %d open questions and inner calls", bus.MaxOpenQuestions)
 	}
 	if c.questions == nil {
 		c.questions = map[int]chan *protocol.Message{}

@@ -44,6 +44,8 @@ type Options struct {
 	// middleware that hides tools from some users. Otherwise edges show everyone
 	// the lists that the user "anonymous" gets.
 	PerCaller bool
+	// Notifier, if set, tells single callers that their lists have changed. It implies PerCaller.
+	Notifier *Notifier
 
 	// Capacity is how many calls this process runs at once. The default is 1024.
 	Capacity int
@@ -79,7 +81,12 @@ func Run(ctx context.Context, server *mcp.Server, options *Options) error {
 	defer stop()
 	background.Go(func() { heap.HoldFloor(ctx) })
 
-	backend := sdk.New(server, sdk.Options{PerCaller: options.PerCaller, Log: conn.Log.With("service", options.Service)})
+	var backend host.Backend = sdk.New(server, sdk.Options{
+		PerCaller: options.PerCaller || options.Notifier != nil, Log: conn.Log.With("service", options.Service),
+	})
+	if options.Notifier != nil {
+		backend = notifying{backend, options.Notifier}
+	}
 	return host.Serve(ctx, conn, backend, host.Options{Service: options.Service, Capacity: options.Capacity, Drain: options.Drain})
 }
 

@@ -54,6 +54,23 @@ func countdown(ctx context.Context, req *mcp.CallToolRequest, in countdownInput)
 	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: "Lift-off!"}}}, nil, nil
 }
 
+type greetAllInput struct {
+	Names []string `json:"names" jsonschema:"whom to greet"`
+}
+
+// greetAll calls another tool through the fabric, as its own caller. The tool could be any service's.
+func greetAll(ctx context.Context, _ *mcp.CallToolRequest, in greetAllInput) (*mcp.CallToolResult, any, error) {
+	all := &mcp.CallToolResult{}
+	for _, name := range in.Names {
+		result, err := worker.CallTool(ctx, &mcp.CallToolParams{Name: "example__greet", Arguments: greetInput{Name: name}})
+		if err != nil || result.IsError {
+			return result, nil, err
+		}
+		all.Content = append(all.Content, result.Content...)
+	}
+	return all, nil, nil
+}
+
 func main() {
 	natsURL := flag.String("nats", "", "URL of the bus (default $WEFT_NATS, or nats://127.0.0.1:4222)")
 	flag.Parse()
@@ -62,6 +79,7 @@ func main() {
 	// If a worker dies in mid-call, only a read-only tool is tried on another.
 	readOnly := &mcp.ToolAnnotations{ReadOnlyHint: true}
 	mcp.AddTool(server, &mcp.Tool{Name: "greet", Description: "Greet someone by name.", Annotations: readOnly}, greet)
+	mcp.AddTool(server, &mcp.Tool{Name: "greet_all", Description: "Greet several people, with greet.", Annotations: readOnly}, greetAll)
 	mcp.AddTool(server, &mcp.Tool{Name: "countdown", Description: "Count down, with progress.", Annotations: readOnly}, countdown)
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
