@@ -19,6 +19,7 @@ require (
 	github.com/yosida95/uritemplate/v3 v3.0.2
 	go.yaml.in/yaml/v3 v3.0.6
 	golang.org/x/sync v0.25.0
+	pgregory.net/rapid v1.3.0
 )
 
 require (
@@ -38,3 +39,8 @@ require (
 )
 
 ignore ./node_modules
+
+tool (
+	github.com/modelcontextprotocol/go-sdk/conformance/everything-server
+	github.com/nats-io/nats-server/v2
+)

@@ -1,0 +1,56 @@
+package bus
+
+import (
+	"bytes"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+)
+
+// The model is an edge on a bus that loses frames at will.
+func TestOutboxDeliversEverythingOnceAndInOrder(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		const chunkSize = 200 << 10
+		var box Outbox
+		var sent, received [][]byte
+		var partial []byte
+		have, keep := 0, rapid.SampledFrom([]int{0, 300 << 10}).Draw(t, "keep")
+		pump := func(lossy bool) {
+			for frame, ok := box.Next(); ok; frame, ok = box.Next() {
+				require.LessOrEqual(t, box.sent-box.acked, WindowFrames)
+				require.LessOrEqual(t, box.totalAt(box.sent)-box.totalAt(box.acked), WindowBytes+chunkSize+frameOverhead)
+				if frame.Seq != have+1 || lossy && rapid.Bool().Draw(t, "lost") {
+					continue
+				}
+				if have, partial = frame.Seq, append(partial, frame.Data...); !frame.More {
+					received, partial = append(received, partial), nil
+				}
+			}
+		}
+		poll := func() {
+			require.True(t, box.Holds(have))
+			box.Rewind(have)
+			box.Ack(have)
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"add": func(t *rapid.T) {
+				message := bytes.Repeat([]byte{byte(len(sent))}, rapid.SampledFrom([]int{1, 100, chunkSize, 3*chunkSize + 1}).Draw(t, "size"))
+				sent = append(sent, message)
+				box.Add(message, chunkSize, keep)
+				require.LessOrEqual(t, box.totalAt(box.acked)-box.droppedTotal, keep)
+			},
+			"pump": func(*rapid.T) { pump(true) },
+			"ack":  func(t *rapid.T) { box.Ack(rapid.IntRange(0, have).Draw(t, "ack")) },
+			"poll": func(*rapid.T) { poll() },
+		})
+		for have < box.Last() {
+			poll()
+			pump(false)
+		}
+		require.Len(t, received, len(sent))
+		for i := range sent {
+			require.True(t, bytes.Equal(sent[i], received[i]))
+		}
+	})
+}
