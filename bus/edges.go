@@ -3,15 +3,22 @@ package bus
 import (
 	"context"
 	"maps"
+	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 )
 
-// tellTimeout is how long news waits for an edge that has stopped answering.
-const tellTimeout = time.Second
+const (
+	// TellTimeout is how long news waits for an edge that has stopped answering.
+	TellTimeout = time.Second
+	// Edges beat often enough to notice a silence before the news that it hides is acted on.
+	edgeBeatInterval = 250 * time.Millisecond
+	overdueAfter     = 900 * time.Millisecond
+)
 
 // Edges is how the edges of a fabric know of each other, and pass news around.
 // Its subjects are closed to workers.
@@ -20,11 +27,23 @@ type Edges struct {
 	// Self is the id of this edge.
 	Self        string
 	unsubscribe func()
+	joined      time.Time
+	echo        atomic.Int64 // when, after joined, this edge last heard itself
+
+	sending sync.Mutex
+	sent    int // pieces of news
 
 	mu       sync.Mutex
-	heard    map[string]time.Time
+	others   map[string]otherEdge
+	lastGap  time.Time // when news last turned out to be missing
+	overdue  time.Time // when the longest silence of another edge becomes suspect, or zero
 	handlers map[string]NewsHandler
 	waiting  map[string]*telling
+}
+
+type otherEdge struct {
+	heard time.Time
+	news  int // pieces that came from it
 }
 
 // NewsHandler takes news from any edge, this one too. It must not block, and
@@ -33,7 +52,7 @@ type NewsHandler func(news []byte, done func())
 
 // telling is news that some edges have yet to confirm.
 type telling struct {
-	missing   map[string]time.Time
+	missing   map[string]otherEdge
 	confirmed chan struct{}
 }
 
@@ -43,8 +62,8 @@ const edgeHello, edgeBeat, edgeBye, edgeConfirm = "hello", "beat", "bye", "confi
 // JoinEdges announces a new edge. Run releases its subscription.
 func JoinEdges(conn *Conn) (*Edges, error) {
 	e := &Edges{
-		conn: conn, Self: NewID(),
-		heard: map[string]time.Time{}, handlers: map[string]NewsHandler{}, waiting: map[string]*telling{},
+		conn: conn, Self: NewID(), joined: time.Now(),
+		others: map[string]otherEdge{}, handlers: map[string]NewsHandler{}, waiting: map[string]*telling{},
 	}
 	var err error
 	if e.unsubscribe, err = conn.Subscribe(conn.Fabric+".edges.*.*.*", e.receive); err != nil {
@@ -57,22 +76,52 @@ func JoinEdges(conn *Conn) (*Edges, error) {
 // Run beats until ctx ends, and then says goodbye.
 func (e *Edges) Run(ctx context.Context) {
 	defer e.unsubscribe()
-	ticker := time.NewTicker(BeatInterval)
+	reconnected, release := e.conn.OnReconnect()
+	defer release()
+	ticker := time.NewTicker(edgeBeatInterval)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			e.publish(edgeBye, "-", nil)
 			return
+		case <-reconnected:
+			e.mu.Lock()
+			e.lastGap = time.Now()
+			e.mu.Unlock()
 		case <-ticker.C:
 			e.publish(edgeBeat, "-", nil)
-			e.mu.Lock()
-			if e.conn.NATS.IsConnected() {
-				maps.DeleteFunc(e.heard, func(_ string, at time.Time) bool { return time.Since(at) > DeadAfter })
-			}
-			e.mu.Unlock()
+			e.dropSilent()
 		}
 	}
+}
+
+// InTouch reports whether this edge has just heard its own beat, so that the silence
+// of others means something. A connection takes seconds to notice that it is dead.
+func (e *Edges) InTouch() bool {
+	return time.Since(e.joined)-time.Duration(e.echo.Load()) < 2*edgeBeatInterval
+}
+
+func (e *Edges) dropSilent() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.overdue = time.Time{}
+	for id, other := range e.others {
+		if e.InTouch() && time.Since(other.heard) > DeadAfter {
+			delete(e.others, id)
+			e.lastGap = time.Now()
+		} else if due := other.heard.Add(overdueAfter); e.overdue.IsZero() || due.Before(e.overdue) {
+			e.overdue = due
+		}
+	}
+}
+
+// MissedNewsSince reports whether this edge may lack news that was told after that
+// time: it was off the bus, a beat showed a gap, or another edge is silent now.
+func (e *Edges) MissedNewsSince(then, now time.Time) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return then.Before(e.lastGap) || !e.overdue.IsZero() && now.After(e.overdue)
 }
 
 // On sets the handler of a topic.
@@ -92,15 +141,15 @@ func (e *Edges) Announce(topic string, news []byte) {
 func (e *Edges) Tell(ctx context.Context, topic string, news []byte) {
 	id := NewID()
 	e.mu.Lock()
-	t := &telling{missing: maps.Clone(e.heard), confirmed: make(chan struct{})}
-	t.missing[e.Self], e.waiting[id] = time.Time{}, t
+	t := &telling{missing: maps.Clone(e.others), confirmed: make(chan struct{})}
+	t.missing[e.Self], e.waiting[id] = otherEdge{}, t
 	e.mu.Unlock()
 
 	e.publish(topic, id, news)
 	e.handle(topic, news, func() { e.confirm(id, e.Self) })
 	select {
 	case <-t.confirmed:
-	case <-time.After(tellTimeout):
+	case <-time.After(TellTimeout):
 	case <-ctx.Done():
 	}
 	e.mu.Lock()
@@ -108,7 +157,19 @@ func (e *Edges) Tell(ctx context.Context, topic string, news []byte) {
 	e.mu.Unlock()
 }
 
+func isNews(kind string) bool {
+	return kind != edgeHello && kind != edgeBeat && kind != edgeBye && kind != edgeConfirm
+}
+
+// publish counts news, and puts the count into each beat, in the order of sending.
 func (e *Edges) publish(kind, id string, data []byte) {
+	e.sending.Lock()
+	defer e.sending.Unlock()
+	if isNews(kind) {
+		e.sent++
+	} else if kind != edgeConfirm {
+		data = strconv.AppendInt(nil, int64(e.sent), 10)
+	}
 	_ = e.conn.NATS.Publish(e.conn.Fabric+".edges."+kind+"."+e.Self+"."+id, data)
 }
 
@@ -116,13 +177,10 @@ func (e *Edges) receive(msg *nats.Msg) {
 	tokens := strings.Split(msg.Subject, ".")
 	kind, from, id := tokens[2], tokens[3], tokens[4]
 	if from == e.Self {
+		e.echo.Store(int64(time.Since(e.joined)))
 		return
 	}
-	e.mu.Lock()
-	if e.heard[from] = time.Now(); kind == edgeBye {
-		delete(e.heard, from)
-	}
-	e.mu.Unlock()
+	e.note(from, kind, msg.Data)
 	switch kind {
 	case edgeHello:
 		e.publish(edgeBeat, "-", nil)
@@ -135,6 +193,20 @@ func (e *Edges) receive(msg *nats.Msg) {
 				e.publish(edgeConfirm, id, nil)
 			}
 		})
+	}
+}
+
+func (e *Edges) note(from, kind string, data []byte) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	other := otherEdge{heard: time.Now(), news: e.others[from].news}
+	if isNews(kind) {
+		other.news++
+	} else if sent, err := strconv.Atoi(string(data)); err == nil && sent != other.news {
+		other.news, e.lastGap = sent, other.heard
+	}
+	if e.others[from] = other; kind == edgeBye {
+		delete(e.others, from)
 	}
 }
 

@@ -157,7 +157,7 @@ func (c *Catalog) rejoin() {
 // tick counts ticks rather than reading a clock, so an edge that was frozen or
 // cut off does not take everyone else for dead.
 func (c *Catalog) tick() {
-	if !c.conn.NATS.IsConnected() {
+	if !c.edges.InTouch() {
 		return
 	}
 	c.now += tickInterval

@@ -123,6 +123,7 @@ func (in *instance) keepTime(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-reconnected:
+			in.ledger.renewLeases()
 		case <-ticker.C:
 			// Time off the bus does not count: no edge could have been heard.
 			if in.conn.NATS.IsConnected() {

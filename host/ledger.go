@@ -113,6 +113,15 @@ func (l *ledger) age() {
 	}
 }
 
+// renewLeases forgives the silence of a connection that had died unnoticed.
+func (l *ledger) renewLeases() {
+	for _, c := range l.all() {
+		c.mu.Lock()
+		c.silent = 0
+		c.mu.Unlock()
+	}
+}
+
 func (l *ledger) all() []*call {
 	l.mu.Lock()
 	defer l.mu.Unlock()

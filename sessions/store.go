@@ -22,8 +22,12 @@ const (
 	maxIdle = 7 * 24 * time.Hour
 	// renewAfter is how old a record in use gets before it is written again, to restart maxIdle.
 	renewAfter = time.Hour
-	// recheckAfter bounds how long an edge that missed news of a change serves the old record.
-	recheckAfter  = 30 * time.Second
+	// recheckAfter is how often a record in use is checked in the background.
+	recheckAfter = 30 * time.Second
+	// A record that was checked within freshFor is current, since any later change is still
+	// waiting for the edges. verifyTimeout is how long a call waits for such a check.
+	freshFor      = bus.TellTimeout / 2
+	verifyTimeout = 300 * time.Millisecond
 	cacheSize     = 16_384
 	maxRecordSize = 256 << 10
 	maxAttempts   = 64
@@ -32,17 +36,15 @@ const (
 
 // Store holds the sessions. Every write is a compare-and-set.
 type Store struct {
-	conn     *bus.Conn
 	kv       *bus.Store
 	owners   *bus.Store
 	edges    *bus.Edges
 	onChange ChangeHandler
 	recheck  chan string
 
-	mu    sync.Mutex
-	cache *simplelru.LRU[string, *cached]
-	// trustedSince is when the edge last came back from missing news.
-	trustedSince time.Time
+	mu         sync.Mutex
+	cache      *simplelru.LRU[string, *cached]
+	stallUntil time.Time
 }
 
 // ChangeHandler hears that a session has changed or, with nil, ended. It must not
@@ -53,7 +55,8 @@ type cached struct {
 	session  *Session // nil if it has ended
 	revision uint64
 	written  time.Time
-	checked  time.Time
+	// Guarded by the store's lock.
+	checked, recheckAt time.Time
 }
 
 // news tells the edges of a write. The record follows it, unless the session has ended.
@@ -68,7 +71,7 @@ func Open(ctx context.Context, conn *bus.Conn, edges *bus.Edges, onChange Change
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{conn: conn, kv: kv, edges: edges, onChange: onChange, recheck: make(chan string, 4096)}
+	s := &Store{kv: kv, edges: edges, onChange: onChange, recheck: make(chan string, 4096)}
 	if s.owners, err = conn.Store("owners", maxIdle); err != nil {
 		return nil, err
 	}
@@ -92,78 +95,6 @@ func (s *Store) Create(ctx context.Context, session *Session) error {
 			return err
 		}
 	}
-}
-
-// Get returns a session, from the cache if it is there.
-func (s *Store) Get(ctx context.Context, id string) (*Session, error) {
-	s.mu.Lock()
-	entry, ok := s.cache.Get(id)
-	if ok && entry.session != nil && (time.Since(entry.checked) > recheckAfter || entry.checked.Before(s.trustedSince)) {
-		select {
-		case s.recheck <- id:
-			entry.checked = time.Now()
-		default:
-		}
-	}
-	s.mu.Unlock()
-	if !ok {
-		var err error
-		if entry, err = s.load(ctx, id); err != nil {
-			return nil, err
-		}
-	}
-	if entry.session == nil {
-		return nil, ErrEnded
-	}
-	return entry.session, nil
-}
-
-// load reads a session from the store into the cache.
-func (s *Store) load(ctx context.Context, id string) (*cached, error) {
-	if !validID.MatchString(id) {
-		return nil, ErrEnded
-	}
-	for range maxAttempts {
-		stored, err := s.kv.Read(ctx, id)
-		if errors.Is(err, bus.ErrNotFound) {
-			// A deposed leader can miss a key, but cannot create one that exists.
-			if _, err = s.kv.Write(ctx, id, nil, 0); errors.Is(err, bus.ErrConflict) {
-				continue
-			}
-		}
-		if err != nil {
-			return nil, err
-		}
-		entry, err := newCached(id, stored)
-		if err != nil {
-			return nil, err
-		}
-		return s.remember(id, entry), nil
-	}
-	return nil, bus.ErrConflict
-}
-
-func newCached(id string, stored bus.Entry) (entry *cached, err error) {
-	entry = &cached{revision: stored.Revision, written: stored.Written}
-	if len(stored.Value) > 0 {
-		entry.session, err = decode(id, stored.Value)
-	}
-	return entry, err
-}
-
-// remember caches an entry, unless a newer one is there, and returns the one that counts.
-func (s *Store) remember(id string, entry *cached) *cached {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if old, ok := s.cache.Peek(id); ok && (old.session == nil || entry.session != nil && old.revision > entry.revision) {
-		return old
-	}
-	// A record that is due for renewal stays unchecked, so that its next use renews it.
-	if time.Since(entry.written) < renewAfter {
-		entry.checked = time.Now()
-	}
-	s.cache.Add(id, entry)
-	return entry
 }
 
 // Update changes a copy of the session and stores it. Change may run several
@@ -237,31 +168,4 @@ func (s *Store) hear(data []byte, done func()) {
 		return
 	}
 	s.onChange(head.ID, s.remember(head.ID, entry).session, done)
-}
-
-// Run checks the sessions in use against the store, off the path of their calls, until ctx ends.
-func (s *Store) Run(ctx context.Context) {
-	reconnected, release := s.conn.OnReconnect()
-	defer release()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-reconnected:
-			s.mu.Lock()
-			s.trustedSince = time.Now()
-			s.mu.Unlock()
-		case id := <-s.recheck:
-			// On any failure the cached record goes on serving, and is checked again later.
-			if entry, err := s.load(ctx, id); err == nil {
-				if entry.session != nil && time.Since(entry.written) > renewAfter {
-					if revision, err := s.kv.Write(ctx, id, encode(entry.session), entry.revision); err == nil {
-						s.remember(id, &cached{session: entry.session, revision: revision, written: time.Now()})
-						_ = s.index(ctx, entry.session, mark)
-					}
-				}
-				s.onChange(id, entry.session, func() {})
-			}
-		}
-	}
 }

@@ -1,0 +1,131 @@
+package sessions
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/weft-mcp/weft/bus"
+)
+
+// Get returns a session, from the cache unless this edge may have missed news of it.
+func (s *Store) Get(ctx context.Context, id string) (*Session, error) {
+	entry, isDoubtful := s.lookUp(id)
+	switch {
+	case entry == nil:
+		var err error
+		if entry, err = s.load(ctx, id); err != nil {
+			return nil, err
+		}
+	case isDoubtful:
+		entry = s.verify(ctx, id, entry)
+	}
+	if entry.session == nil {
+		return nil, ErrEnded
+	}
+	return entry.session, nil
+}
+
+func (s *Store) lookUp(id string) (entry *cached, isDoubtful bool) {
+	now := time.Now()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	entry, _ = s.cache.Get(id)
+	if entry == nil || entry.session == nil {
+		return entry, false
+	}
+	if now.After(entry.recheckAt) {
+		select {
+		case s.recheck <- id:
+			entry.recheckAt = now.Add(recheckAfter)
+		default:
+		}
+	}
+	return entry, now.Sub(entry.checked) > freshFor && now.After(s.stallUntil) && s.edges.MissedNewsSince(entry.checked, now)
+}
+
+// verify falls back on the cached entry, so that calls go on while the store has
+// no leader. After one that stalled, no call waits for the store for a moment.
+func (s *Store) verify(ctx context.Context, id string, known *cached) *cached {
+	patience, cancel := context.WithTimeout(ctx, verifyTimeout)
+	defer cancel()
+	current, err := s.load(patience, id)
+	if err == nil {
+		return current
+	}
+	if ctx.Err() == nil {
+		s.mu.Lock()
+		s.stallUntil = time.Now().Add(freshFor)
+		s.mu.Unlock()
+	}
+	return known
+}
+
+// load reads a session from the store into the cache.
+func (s *Store) load(ctx context.Context, id string) (*cached, error) {
+	if !validID.MatchString(id) {
+		return nil, ErrEnded
+	}
+	for range maxAttempts {
+		stored, err := s.kv.Read(ctx, id)
+		if errors.Is(err, bus.ErrNotFound) {
+			// A deposed leader can miss a key, but cannot create one that exists.
+			if _, err = s.kv.Write(ctx, id, nil, 0); errors.Is(err, bus.ErrConflict) {
+				continue
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		entry, err := newCached(id, stored)
+		if err != nil {
+			return nil, err
+		}
+		return s.remember(id, entry), nil
+	}
+	return nil, bus.ErrConflict
+}
+
+func newCached(id string, stored bus.Entry) (entry *cached, err error) {
+	entry = &cached{revision: stored.Revision, written: stored.Written}
+	if len(stored.Value) > 0 {
+		entry.session, err = decode(id, stored.Value)
+	}
+	return entry, err
+}
+
+// remember caches an entry, unless a newer one is there, and returns the one that counts.
+func (s *Store) remember(id string, entry *cached) *cached {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if old, ok := s.cache.Peek(id); ok && (old.session == nil || entry.session != nil && old.revision > entry.revision) {
+		return old
+	}
+	// A record that is due for renewal gets it with its next use.
+	if entry.checked = time.Now(); entry.checked.Sub(entry.written) < renewAfter {
+		entry.recheckAt = entry.checked.Add(recheckAfter)
+	}
+	s.cache.Add(id, entry)
+	return entry
+}
+
+// Run checks the sessions in use against the store, off the path of their calls, until ctx ends.
+func (s *Store) Run(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case id := <-s.recheck:
+			// On any failure the cached record goes on serving, and is checked again later.
+			if entry, err := s.load(ctx, id); err == nil {
+				if entry.session != nil && time.Since(entry.written) > renewAfter {
+					if revision, err := s.kv.Write(ctx, id, encode(entry.session), entry.revision); err == nil {
+						s.remember(id, &cached{session: entry.session, revision: revision, written: time.Now()})
+						_ = s.index(ctx, entry.session, mark)
+					}
+				}
+				s.onChange(id, entry.session, func() {})
+			}
+		}
+	}
+}
