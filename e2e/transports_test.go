@@ -50,7 +50,9 @@ var ways = map[string]way{
 }
 
 func streamable(url string, httpClient *http.Client) func() mcp.Transport {
-	return func() mcp.Transport { return &mcp.StreamableClientTransport{Endpoint: url + "/mcp", HTTPClient: httpClient} }
+	return func() mcp.Transport {
+		return &mcp.StreamableClientTransport{Endpoint: url + "/mcp", HTTPClient: httpClient}
+	}
 }
 
 // visit is one client of the fixture "fx".
