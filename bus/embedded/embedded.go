@@ -2,6 +2,7 @@
 package embedded
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,15 +47,20 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	return run(ctx, "bus", config, options.Log)
+}
+
+// run starts a server, which messages call by that name.
+func run(ctx context.Context, name string, config *server.Options, to *slog.Logger) (*Server, error) {
 	lock, err := lockStore(config.StoreDir)
 	if err != nil {
 		return nil, err
 	}
 	s := &Server{lock: lock}
 	if s.nats, err = server.NewServer(config); err != nil {
-		return nil, errors.Join(fmt.Errorf("configuring the embedded bus: %w", err), lock.Unlock())
+		return nil, errors.Join(fmt.Errorf("configuring the embedded %s: %w", name, err), lock.Unlock())
 	}
-	log := &logger{log: options.Log, fatal: make(chan error, 1)}
+	log := &logger{log: to, name: "embedded " + name, fatal: make(chan error, 1)}
 	s.nats.SetLogger(log, false, false)
 	s.nats.Start()
 	for !s.nats.ReadyForConnections(50 * time.Millisecond) {
@@ -66,7 +72,7 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 			continue
 		}
 		s.Stop()
-		return nil, fmt.Errorf("starting the embedded bus: %w", err)
+		return nil, fmt.Errorf("starting the embedded %s: %w", name, err)
 	}
 	return s, nil
 }
@@ -86,15 +92,9 @@ func configure(options Options) (*server.Options, error) {
 		config.StoreDir = options.Data
 	}
 	if options.Listen != "" {
-		host, port, err := net.SplitHostPort(options.Listen)
-		if err == nil {
-			config.Port, err = strconv.Atoi(port)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("the bus address %q is not HOST:PORT", options.Listen)
-		}
-		if config.Host = host; config.Port == 0 {
-			config.Port = server.RANDOM_PORT
+		var err error
+		if config.Host, config.Port, err = splitAddress(options.Listen); err != nil {
+			return nil, fmt.Errorf("the bus address %w", err)
 		}
 	}
 	config.DontListen = config.Port == 0
@@ -102,6 +102,16 @@ func configure(options Options) (*server.Options, error) {
 		return config, nil
 	}
 	return config, checkExposure(config)
+}
+
+// splitAddress returns a host and a port as nats-server takes them.
+func splitAddress(address string) (string, int, error) {
+	host, port, splitErr := net.SplitHostPort(address)
+	number, err := strconv.ParseUint(port, 10, 16)
+	if splitErr != nil || err != nil {
+		return "", 0, fmt.Errorf("%q is not HOST:PORT", address)
+	}
+	return host, cmp.Or(int(number), server.RANDOM_PORT), nil
 }
 
 // lockStore keeps a second server out: nats-server does not, and two would corrupt the store.
@@ -135,6 +145,7 @@ func (s *Server) Stop() {
 // logger passes on what needs an operator's attention.
 type logger struct {
 	log   *slog.Logger
+	name  string
 	fatal chan error
 }
 
@@ -147,11 +158,11 @@ func (l *logger) Fatalf(format string, args ...any) {
 }
 
 func (l *logger) Errorf(format string, args ...any) {
-	l.log.Error("embedded bus", "says", fmt.Sprintf(format, args...))
+	l.log.Error(l.name, "says", fmt.Sprintf(format, args...))
 }
 
 func (l *logger) Warnf(format string, args ...any) {
-	l.log.Warn("embedded bus", "says", fmt.Sprintf(format, args...))
+	l.log.Warn(l.name, "says", fmt.Sprintf(format, args...))
 }
 
 func (*logger) Noticef(string, ...any) {}

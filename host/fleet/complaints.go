@@ -1,0 +1,48 @@
+package fleet
+
+import (
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+	"golang.org/x/time/rate"
+)
+
+const (
+	repeatComplaintAfter = time.Minute
+	maxComplaints        = 4096
+)
+
+// complaints logs what is wrong with a device once, however often it happens.
+type complaints struct {
+	log *slog.Logger
+
+	mu     sync.Mutex
+	logged *simplelru.LRU[complaint, time.Time]
+	// lines bounds the log against a device that makes up ids.
+	lines *rate.Limiter
+}
+
+type complaint struct{ device, what string }
+
+func newComplaints(log *slog.Logger) *complaints {
+	logged, _ := simplelru.NewLRU[complaint, time.Time](maxComplaints, nil) // It fails only for a size below 1.
+	return &complaints{log: log, logged: logged, lines: rate.NewLimiter(5, 100)}
+}
+
+// report does nothing if cause is nil.
+func (c *complaints) report(device, what string, cause error) {
+	if cause == nil {
+		return
+	}
+	key := complaint{fmt.Sprintf("%.130s", device), what}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if at, ok := c.logged.Get(key); ok && time.Since(at) < repeatComplaintAfter || !c.lines.Allow() {
+		return
+	}
+	c.logged.Add(key, time.Now())
+	c.log.Warn(what, "device", key.device, "cause", fmt.Sprintf("%.300v", cause))
+}

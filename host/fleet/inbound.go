@@ -1,0 +1,195 @@
+package fleet
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/weft-mcp/weft/protocol"
+)
+
+// Limits of one device. Rates are per second.
+const (
+	helloRate, helloBurst     = 1, 10
+	messageRate, messageBurst = 200, 1000
+	maxMessageSize            = 8 << 20
+)
+
+var (
+	errOtherDialect = errors.New("a device of the other dialect has this id")
+	errFlapping     = fmt.Errorf("it sends more than %d hello a second; only the latest counts", helloRate)
+	errFlood        = fmt.Errorf("it sends more than %d messages a second unasked; the rest are dropped", messageRate)
+	errHugeMessage  = protocol.Failuref(protocol.TooLarge, "the device sent a message of more than %d MiB", maxMessageSize>>20)
+)
+
+// Hello takes a device's description of itself. A retained one is no sign of life.
+func (r *Registry) Hello(from Address, payload []byte, isRetained bool) {
+	if err := protocol.CheckDeviceID(from.ID); err != nil {
+		r.complaints.report(from.ID, "ignoring a device", err)
+		return
+	}
+	if !r.options.HasAccount(from.ID) {
+		return
+	}
+	h, err := parseHello(payload)
+	if err != nil {
+		r.complaints.report(from.ID, "ignoring a device's hello", err)
+		return
+	}
+	h.from, h.isFresh = from, !isRetained
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	d := r.devices[from.ID]
+	if d == nil {
+		d = newDevice(from)
+	}
+	switch {
+	case d.Link != from.Link:
+		r.complaints.report(from.ID, "ignoring a device", errOtherDialect)
+	case d.hellos.Allow():
+		r.accept(d, h)
+	default:
+		d.deferred = h
+		r.complaints.report(from.ID, "a device is flapping", errFlapping)
+	}
+}
+
+func (r *Registry) accept(d *device, h *hello) {
+	d.deferred = nil
+	offered := h.profile
+	if offered == nil && d.mustBeAsked && d.fleet.kind == h.kind {
+		offered = d.profile // until it has been asked again
+	}
+	if err := r.enrol(d, h.kind, offered); err != nil {
+		r.complaints.report(d.ID, "ignoring a device's hello", err)
+		return
+	}
+	if h.profile != nil {
+		r.complaints.report(d.ID, "leaving out part of a device's lists", h.profile.skipped)
+	}
+	d.Name, d.labels, d.mustBeAsked, d.registered = h.from.Name, h.labels, h.profile == nil, true
+	switch {
+	case h.isFresh:
+		// The device may have restarted, and then knows nothing of the bridge.
+		d.epoch++
+		d.met = false
+		d.enter(offline)
+		r.heard(d)
+	case d.state == offline:
+		r.check(d)
+	}
+}
+
+// known returns the device at an address, or nil.
+func (r *Registry) known(at Address) *device {
+	if d := r.devices[at.ID]; d != nil && d.Address == at {
+		return d
+	}
+	return nil
+}
+
+// Bye says that a device has gone offline. Unless the broker still holds its
+// hello, the device is forgotten if it stays away.
+func (r *Registry) Bye(from Address, isRegistered bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	d := r.known(from)
+	if d == nil {
+		return
+	}
+	if d.deferred != nil {
+		d.deferred.isFresh = false
+	}
+	d.registered = d.registered && isRegistered
+	// It is probed all the same: the will of an old connection can come after the hello of a new one.
+	d.goOffline("it went offline", byeBackoff)
+}
+
+// Forget removes a device.
+func (r *Registry) Forget(from Address) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if d := r.known(from); d != nil {
+		r.forget(d)
+	}
+}
+
+// Receive takes a JSON-RPC message that a device has just sent, and keeps the payload.
+func (r *Registry) Receive(from Address, payload []byte) {
+	d := r.admit(from, payload)
+	if d == nil {
+		return
+	}
+	message, err := &protocol.Message{}, error(errHugeMessage)
+	if len(payload) <= maxMessageSize {
+		message, err = protocol.Parse(payload)
+	}
+	r.complaints.report(from.ID, "ignoring a device's message", err)
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case err != nil && message.Method == "":
+		d.settle(message.ID, outcome{err: malformed(d.ID, err)})
+	case err != nil:
+	case message.IsResponse():
+		d.settle(message.ID, outcome{response: message})
+	case message.Method == protocol.MethodPing && message.IsRequest():
+		r.addErrand(errand{d, message.Reply(nil)})
+	case message.IsRequest():
+		r.addErrand(errand{d, message.Fail(protocol.Errorf(protocol.CodeMethodNotFound, "a bridge answers only ping"))})
+	default:
+		d.notice(message)
+	}
+}
+
+// admit counts a message as a sign of life, and returns its sender unless that is
+// unknown or floods. Answers have no rate, because other bridges' calls cause them too.
+func (r *Registry) admit(from Address, payload []byte) *device {
+	isAnswer := bytes.Contains(payload, []byte(`"id"`)) && (bytes.Contains(payload, []byte(`"result"`)) || bytes.Contains(payload, []byte(`"error"`)))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	d := r.known(from)
+	if d == nil {
+		return nil
+	}
+	r.heard(d)
+	switch {
+	case isAnswer && len(d.requests) == 0:
+		return nil
+	case isAnswer, d.messages.Allow():
+	default:
+		r.complaints.report(from.ID, "a device is flooding", errFlood)
+		return nil
+	}
+	return d
+}
+
+func (d *device) notice(notification *protocol.Message) {
+	_, isListChange := protocol.KindChangedBy(notification.Method)
+	switch {
+	case isListChange && d.mustBeAsked:
+		d.epoch++
+		d.met, d.probeAt = false, time.Now().Add(time.Second/helloRate)
+	case notification.Method == protocol.NotifyResourceUpdated:
+		d.deliverUpdate(notification)
+	case notification.Method == protocol.NotifyProgress:
+		if waiting := d.requests[requestNumber(notification.Params.Get(protocol.MetaProgressToken))]; waiting != nil {
+			offer(waiting.progress, notification)
+		}
+	}
+}
+
+// offer drops what the channel has no room for.
+func offer[T any](to chan<- T, value T) {
+	select {
+	case to <- value:
+	default:
+	}
+}
+
+func malformed(id string, cause error) error {
+	return protocol.Failuref(protocol.OutcomeUnknown, "the answer of the device %q is malformed (%v); the command may have run", id, cause)
+}
