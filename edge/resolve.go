@@ -140,7 +140,7 @@ func (v view) owners(ctx context.Context, uri string) []string {
 			claim = templated
 		case slices.ContainsFunc(patterns.Entries, hasScheme) || slices.ContainsFunc(o.list.Entries, hasScheme):
 			claim = sameScheme
-		case o.list.Frame != nil:
+		case o.list.Frame != nil && !o.service.Manifest.Fleet: // A fleet's URIs all match its template.
 			claim = unlisted
 		}
 		if claim > strongest {

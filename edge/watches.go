@@ -24,7 +24,7 @@ type watches struct {
 
 type watchKey struct {
 	sessions.Subscription
-	instance string // empty for an isolated service, whose pin decides
+	instance string // empty for an isolated service, whose pin decides, and for a fleet, whose bridges all see the same
 	devices  string // a watch starts anew when the rules change these
 }
 
@@ -96,7 +96,7 @@ func wantedWatches(v view, subscriptions []sessions.Subscription) map[watchKey]b
 		devices := fmt.Sprint(v.caller.devices(route{item: item}))
 		for _, instance := range service.Instances {
 			if key := (watchKey{Subscription: resource, devices: devices}); instance.TakesCalls() {
-				if service.Manifest.Isolation == bus.Shared {
+				if service.Manifest.Isolation == bus.Shared && !service.Manifest.Fleet {
 					key.instance = instance.Instance
 				}
 				wanted[key] = true

@@ -8,12 +8,12 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"regexp"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/protocol"
 )
 
 // config is the file. A section that is there but empty is not the same as one
@@ -134,14 +134,11 @@ func (p *Policy) checkRoles(names texts) error {
 	return nil
 }
 
-// deviceID can be one level of an MQTT topic and one token of a NATS subject.
-var deviceID = regexp.MustCompile(`^[^\x00-\x20\x7f/+#*>.$]{1,128}$`)
-
 func (p *Policy) addDevice(device deviceConfig, section int) error {
 	id, line := device.ID.value, max(section, device.ID.line, device.Password.line)
 	switch _, isTaken := p.devices[id]; {
-	case !deviceID.MatchString(id):
-		return errorAt(line, `a device needs an "id" of up to 128 characters, with no space and none of / + # * > . $`)
+	case protocol.CheckDeviceID(id) != nil:
+		return errorAt(line, `a device needs an "id": %v`, protocol.CheckDeviceID(id))
 	case device.Password.value == "":
 		return errorAt(line, `the device %q needs a "password"`, id)
 	case isTaken:

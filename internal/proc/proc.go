@@ -90,8 +90,9 @@ func (p *Process) Await(ctx context.Context, pattern string) (string, error) {
 
 // Patterns for Await that capture an edge's addresses from its log.
 const (
-	EdgeURL = `msg=ready url=(\S+)/mcp`
-	BusURL  = `msg="embedded bus" nats=(\S+)`
+	EdgeURL   = `msg=ready url=(\S+)/mcp`
+	BusURL    = `msg="embedded bus" nats=(\S+)`
+	BrokerURL = `msg="accepting devices" mqtt=(\S+)`
 )
 
 // PID returns the process's id.
