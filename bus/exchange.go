@@ -246,13 +246,13 @@ func (x *exchange) isStaleInvoke(message *protocol.Message) bool {
 
 func (x *exchange) takeData(frame Frame, receiver Receiver) (*protocol.Message, error) {
 	data := frame.Data
-	if x.upload = nil; frame.More || x.partial != nil {
-		if x.partial = append(x.partial, data...); len(x.partial) > protocol.MaxMessageSize {
+	if x.upload = nil; frame.More > 0 || x.partial != nil {
+		if x.partial = frame.appendTo(x.partial); len(x.partial) > protocol.MaxMessageSize {
 			return nil, protocol.ErrTooLarge
 		}
 		data = x.partial
 	}
-	if !frame.More {
+	if frame.More <= 0 {
 		message, err := protocol.Parse(data)
 		if err != nil {
 			return nil, protocol.Errorf(protocol.CodeInternal, "the service %q sent a broken message: %v", x.to.Service, err)

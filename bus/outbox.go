@@ -20,7 +20,7 @@ type Outbox struct {
 
 type outFrame struct {
 	data  []byte
-	more  bool
+	more  int
 	total int // Outbox.total after this frame
 }
 
@@ -47,11 +47,12 @@ func (o *Outbox) totalAt(seq int) int {
 // acknowledged ones until no more than keep bytes of them remain.
 func (o *Outbox) Add(message []byte, chunkSize, keep int) {
 	o.trim(keep)
+	more := len(message)
 	for chunk := range slices.Chunk(message, chunkSize) {
+		more -= len(chunk)
 		o.total += len(chunk) + frameOverhead
-		o.frames = append(o.frames, outFrame{data: chunk, more: true, total: o.total})
+		o.frames = append(o.frames, outFrame{data: chunk, more: more, total: o.total})
 	}
-	o.frames[len(o.frames)-1].more = false
 }
 
 func (o *Outbox) trim(keep int) {

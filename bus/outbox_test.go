@@ -23,7 +23,7 @@ func TestOutboxDeliversEverythingOnceAndInOrder(t *testing.T) {
 				if frame.Seq != have+1 || lossy && rapid.Bool().Draw(t, "lost") {
 					continue
 				}
-				if have, partial = frame.Seq, append(partial, frame.Data...); !frame.More {
+				if have, partial = frame.Seq, append(partial, frame.Data...); frame.More == 0 {
 					received, partial = append(received, partial), nil
 				}
 			}

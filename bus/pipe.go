@@ -168,12 +168,12 @@ func (p *Pipe) Read(ctx context.Context) ([]byte, error) {
 			case <-ctx.Done():
 				return nil, context.Cause(ctx)
 			}
-		case !frame.More && p.partial == nil:
+		case frame.More <= 0 && p.partial == nil:
 			return frame.Data, nil
 		case len(p.partial)+len(frame.Data) > protocol.MaxMessageSize+messageSlack:
 			return nil, protocol.ErrTooLarge
 		default:
-			if p.partial = append(p.partial, frame.Data...); !frame.More {
+			if p.partial = frame.appendTo(p.partial); frame.More <= 0 {
 				message := p.partial
 				p.partial = nil
 				return message, nil

@@ -120,9 +120,17 @@ const (
 // Frame is one NATS message from a worker about a call.
 type Frame struct {
 	State State
-	Seq   int  // from 1; 0 means the next in order
-	More  bool // the message continues in the next frame
+	Seq   int // from 1; 0 means the next in order
+	More  int // how many bytes of the message follow in later frames
 	Data  []byte
+}
+
+// appendTo adds the frame's data to the message that it is part of. It makes room for all of that at once.
+func (f Frame) appendTo(partial []byte) []byte {
+	if partial == nil {
+		partial = make([]byte, 0, len(f.Data)+min(max(f.More, 0), protocol.MaxMessageSize))
+	}
+	return append(partial, f.Data...)
 }
 
 // A worker stops sending while this much is unacknowledged.
@@ -141,8 +149,8 @@ func (c *Conn) SendFrame(reply string, frame Frame) {
 		if frame.State != "" {
 			msg.Header.Set(headerState, string(frame.State))
 		}
-		if frame.More {
-			msg.Header.Set(headerMore, "1")
+		if frame.More > 0 {
+			msg.Header.Set(headerMore, strconv.Itoa(frame.More))
 		}
 	}
 	_ = c.NATS.PublishMsg(&msg)
@@ -159,7 +167,8 @@ func readFrame(msg *nats.Msg) Frame {
 	if msg.Header.Get("Status") == "503" {
 		return Frame{State: noResponders}
 	}
-	frame.State, frame.More = State(msg.Header.Get(headerState)), msg.Header.Get(headerMore) != ""
+	frame.State = State(msg.Header.Get(headerState))
+	frame.More, _ = strconv.Atoi(msg.Header.Get(headerMore))
 	frame.Seq, _ = strconv.Atoi(msg.Header.Get(headerSeq))
 	return frame
 }

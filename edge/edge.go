@@ -45,6 +45,7 @@ type Edge struct {
 	running     *runningCalls
 	streams     *streams
 	rates       *rates
+	bulk        bulk
 	connections *connections
 
 	draining  chan struct{}

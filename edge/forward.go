@@ -54,6 +54,12 @@ type attempts struct {
 // forward gets one response from one instance. It tries another only if the
 // request provably never started, or is repeatable.
 func (e *Edge) forward(ctx context.Context, caller *Caller, to route, request *protocol.Message, sink Sink) (*protocol.Message, error) {
+	if size := len(request.Params); size > bulkyRequest {
+		if !e.bulk.add(to.service, size) {
+			return nil, overloaded(to.service)
+		}
+		defer e.bulk.add(to.service, -size)
+	}
 	onBus := caller.onBus()
 	onBus.Devices = caller.devices(to)
 	call := bus.Request{Caller: &onBus, Message: request, Lease: modernLease, Resumable: caller.Resumable && caller.Session != nil}

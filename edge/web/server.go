@@ -11,8 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/weft-mcp/weft/edge"
 	"github.com/weft-mcp/weft/edge/duplex"
 	"github.com/weft-mcp/weft/policy"
@@ -38,7 +36,7 @@ type Server struct {
 	mux     *http.ServeMux
 	edge    atomic.Pointer[edge.Edge]
 	hub     atomic.Pointer[duplex.Hub]
-	bodies  *semaphore.Weighted
+	bodies  bodyBudget
 
 	// calls is the context of legacy calls, which go on when their client disconnects.
 	calls  context.Context
@@ -51,7 +49,7 @@ func New(options Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{options: options, guard: guard, mux: http.NewServeMux(), bodies: semaphore.NewWeighted(bodyBudget)}
+	s := &Server{options: options, guard: guard, mux: http.NewServeMux(), bodies: newBodyBudget()}
 	s.calls, s.detach = context.WithCancelCause(context.Background())
 	s.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	s.mux.HandleFunc("GET /readyz", s.serveReady)
