@@ -25,9 +25,9 @@ func echoes(to target, tool string, size int) workload {
 }
 
 // echoOn needs a filler that starts with 12 plain bytes, which it overwrites.
-func echoOn(c *httpClient, tool, filler string) operation {
+func echoOn(c requester, tool, filler string) operation {
 	quoted := protocol.Quote(filler)
-	params := c.client.Introduce(protocol.Object(nil).WithText("name", tool).With("arguments", protocol.Object(nil).With("text", quoted)))
+	params := c.introduce(protocol.Object(nil).WithText("name", tool).With("arguments", protocol.Object(nil).With("text", quoted)))
 	text := params.Object("arguments").Get("text")
 	return func(n int) error {
 		strconv.AppendInt(text[:1], 1e11+int64(n), 10)

@@ -25,6 +25,13 @@ type target struct {
 	token    string
 }
 
+// requester is one client, on any transport.
+type requester interface {
+	introduce(params protocol.Object) protocol.Object
+	send(id int, method, name string, params protocol.Object) (protocol.Object, error)
+	close()
+}
+
 // httpClient is one Streamable HTTP connection. It writes requests by hand,
 // because the load generator shares its cores with what it measures.
 type httpClient struct {
@@ -37,8 +44,7 @@ type httpClient struct {
 	body    bytes.Buffer
 }
 
-// dialHTTP connects, and for a legacy revision opens a session.
-func dialHTTP(to target) (*httpClient, error) {
+func connectHTTP(to target) (*httpClient, error) {
 	address, err := url.Parse(to.url)
 	if err != nil {
 		return nil, err
@@ -47,7 +53,15 @@ func dialHTTP(to target) (*httpClient, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := newHTTPClient(conn, address, to)
+	return newHTTPClient(conn, address, to), nil
+}
+
+// dialHTTP connects, and for a legacy revision opens a session.
+func dialHTTP(to target) (*httpClient, error) {
+	c, err := connectHTTP(to)
+	if err != nil {
+		return nil, err
+	}
 	if c.client.Era() == protocol.Legacy {
 		if err := c.initialize(); err != nil {
 			c.close()
@@ -68,6 +82,10 @@ func newHTTPClient(conn net.Conn, address *url.URL, to target) *httpClient {
 		c.head += "Authorization: Bearer " + to.token + "\r\n"
 	}
 	return c
+}
+
+func (c *httpClient) introduce(params protocol.Object) protocol.Object {
+	return c.client.Introduce(params)
 }
 
 func (c *httpClient) close() { _ = c.conn.Close() }
@@ -96,9 +114,13 @@ func (c *httpClient) send(id int, method, name string, params protocol.Object) (
 	if !protocol.IsObject(body) { // A stream ends with the response.
 		body = bytes.TrimSpace(body[bytes.LastIndex(body, []byte("\ndata: "))+len("\ndata: "):])
 	}
+	return resultOf(request, body)
+}
+
+func resultOf(request *protocol.Message, body []byte) (protocol.Object, error) {
 	response, err := protocol.ParseValid(body)
 	if err != nil || response.Result == nil || !bytes.Equal(response.ID, request.ID) {
-		return nil, fmt.Errorf("request %d got the reply %.300s", id, body)
+		return nil, fmt.Errorf("request %s got the reply %.300s", request.ID, body)
 	}
 	return response.Result, nil
 }

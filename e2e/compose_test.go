@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -12,8 +13,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/host"
 	"github.com/weft-mcp/weft/internal/fixture"
 	"github.com/weft-mcp/weft/internal/testbed"
+	"github.com/weft-mcp/weft/protocol"
 	"github.com/weft-mcp/weft/worker"
 )
 
@@ -169,4 +173,67 @@ func TestExampleServiceCallsItsOwnTool(t *testing.T) {
 	result := testbed.Connect(t, f.Edge().URL+"/mcp", testbed.Modern, nil).Call("example__greet_all", args{"names": []string{"Ada", "Bob"}})
 	assert.Len(t, result.Content, 2)
 	assert.JSONEq(t, `{"greeting":"Hello, Ada!","caller":"anonymous"}`, testbed.TextOf(result))
+}
+
+// smuggler is a backend whose server sends the fabric's own method as a question, as any hosted server could.
+type smuggler struct{}
+
+func (smuggler) Watch(ctx context.Context, _ host.Events) error {
+	<-ctx.Done()
+	return nil
+}
+
+func (smuggler) Describe(context.Context, *bus.Caller) (*bus.Manifest, error) {
+	return &bus.Manifest{Legacy: bus.Offer{"tools/list": protocol.Object(`{"tools":[{"name":"try","inputSchema":{"type":"object"}}]}`)}}, nil
+}
+
+func (smuggler) Call(ctx context.Context, call *host.Call) (*protocol.Message, error) {
+	return call.Client.Ask(ctx, protocol.NewRequest([]byte("1"), bus.MethodInvoke, protocol.Object(`{"method":"tools/list"}`)))
+}
+
+func TestHostedServerCannotMakeInnerCalls(t *testing.T) {
+	t.Parallel()
+	f := testbed.NewFabric(t)
+	conn := joinBus(t, f)
+	var serving sync.WaitGroup
+	serving.Go(func() { assert.NoError(t, host.Serve(t.Context(), conn, smuggler{}, host.Options{Service: "hosted"})) })
+	t.Cleanup(serving.Wait)
+	raw := testbed.NewRaw(t, f.Edge().URL+"/services/hosted/mcp").As(testbed.Legacy)
+	assert.ErrorContains(t, raw.Call("try", "{}").Response().Err(), `a client has no method "weft/invoke"`)
+}
+
+func TestWorkerCannotClaimACallerWhoseCallItDoesNotHold(t *testing.T) {
+	t.Parallel()
+	f := testbed.NewFabric(t)
+	fx := serveFixture(t, f, "fx")
+	e, conn := f.Edge("--config", testbed.File(t, "weft.yaml", twoUsers)), joinBus(t, f)
+	calls, err := conn.NATS.SubscribeSync("weft.work.fx.*.call")
+	require.NoError(t, err)
+	require.NoError(t, conn.NATS.Flush())
+	replyOf := func(user string) string {
+		testbed.NewRaw(t, e.URL+"/mcp").With("Authorization", "Bearer "+keyOf(user)).As(testbed.Legacy).Call("fx__wait", `{"text":"held"}`)
+		fx.await("started held")
+		msg, err := calls.NextMsg(testbed.Patience)
+		require.NoError(t, err)
+		return msg.Reply
+	}
+	adas, bobs := replyOf("ada"), replyOf("bob")
+	invoke := func(subject, id string) {
+		const claim = `"user":"ada","roles":["all"]`
+		require.NoError(t, conn.NATS.Publish(subject, []byte(`{"jsonrpc":"2.0","id":"`+id+`","method":"weft/invoke",`+claim+
+			`,"params":{`+claim+`,"method":"tools/call","params":{"name":"fx__whoami"}}}`)))
+	}
+	// Another service knows the token of ada's call, and the service that holds bob's call names ada.
+	invoke(strings.Replace(adas, ".fx.", ".other.", 1), "foreign")
+	invoke(bobs, "own")
+	for {
+		msg, err := calls.NextMsg(testbed.Patience)
+		require.NoError(t, err)
+		require.NotContains(t, string(msg.Data), `"ada"`)
+		if strings.Contains(string(msg.Data), bus.MethodDeliver) {
+			assert.Contains(t, string(msg.Data), "bob[some]")
+			break
+		}
+	}
+	fx.Release("held")
 }

@@ -29,7 +29,7 @@ var ways = map[string]way{
 	},
 	"tls": func(t *testing.T, f *testbed.Fabric) func() mcp.Transport {
 		pair := newKeyPair(t)
-		return streamable(f.Edge(pair.flags()...).URL, pair.client(t))
+		return streamable(f.Edge(pair.Flags()...).URL, trusting(t, pair))
 	},
 	"stdio": func(t *testing.T, f *testbed.Fabric) func() mcp.Transport {
 		return func() mcp.Transport { return testbed.Stdio(t, "--nats", f.NATS) }

@@ -21,6 +21,7 @@ type Raw struct {
 	url    string
 	header http.Header
 	client protocol.Client
+	via    *http.Client
 }
 
 // NewRaw returns a client that has not said anything yet.
@@ -31,6 +32,12 @@ func NewRaw(t testing.TB, url string) Raw {
 // At returns the same client, and session, at another URL.
 func (r Raw) At(url string) Raw {
 	r.url = url
+	return r
+}
+
+// Via returns the same client on other connections, such as those of OverUnix.
+func (r Raw) Via(client *http.Client) Raw {
+	r.via = client
 	return r
 }
 
@@ -98,7 +105,7 @@ func (r Raw) Do(method, body string) *Reply {
 	request, err := http.NewRequestWithContext(Context(r.t), method, r.url, strings.NewReader(body))
 	require.NoError(r.t, err)
 	request.Header, request.Host = r.header, r.header.Get("Host")
-	response, err := http.DefaultClient.Do(request)
+	response, err := cmp.Or(r.via, http.DefaultClient).Do(request)
 	require.NoError(r.t, err)
 	r.t.Cleanup(func() { _ = response.Body.Close() })
 	return &Reply{t: r.t, Status: response.StatusCode, Header: response.Header, body: response.Body, lines: bufio.NewReader(response.Body)}
