@@ -5,7 +5,6 @@ import (
 	"errors"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -31,34 +30,6 @@ const (
 	doneBatch    = 128
 	maxExchanges = 100_000
 )
-
-// Target is an instance that calls can go to. Its owner keeps it current.
-type Target struct {
-	Address
-	// Control says whether the instance declared Beat.Control.
-	Control bool
-	// Clock is that of the instance's last beat.
-	Clock atomic.Int64
-
-	callSubject, controlSubject string
-	load                        atomic.Int64
-	lost                        chan struct{}
-	settled                     bool // written before lost is closed
-}
-
-// NewTarget returns a target for an instance that was just heard.
-func (c *Conn) NewTarget(at Address, control bool) *Target {
-	return &Target{Address: at, Control: control, callSubject: c.Call(at), controlSubject: c.Control(at), lost: make(chan struct{})}
-}
-
-// Load returns how many of this edge's calls the instance has.
-func (t *Target) Load() int64 { return t.load.Load() }
-
-// Lose ends the calls that wait for the instance. Call it once; settled is Beat.Settled.
-func (t *Target) Lose(settled bool) {
-	t.settled = settled
-	close(t.lost)
-}
 
 // Request is one call, as the edge hands it to the bus.
 type Request struct {
@@ -164,8 +135,7 @@ func (d *Dispatcher) Call(ctx context.Context, to *Target, request Request, rece
 		header.Timeout = max(1, time.Until(deadline).Milliseconds())
 	}
 	if request.Message.Method != MethodWatch {
-		to.load.Add(1)
-		defer to.load.Add(-1)
+		defer to.end(to.begin())
 	}
 	return x.run(ctx, receiver, func() error { return x.sendRequest(&header, request.Message) })
 }

@@ -64,11 +64,20 @@ func lessLoaded(service *catalog.Service, entry *catalog.Entry, era protocol.Era
 	default:
 		i := rand.IntN(n)
 		a, b := candidates[i], candidates[(i+1+rand.IntN(n-1))%n]
-		if a.Load()*int64(max(b.Capacity, 1)) > b.Load()*int64(max(a.Capacity, 1)) {
+		if isDearer(a, b) {
 			a = b
 		}
 		return a.Target
 	}
+}
+
+// isDearer weighs costs by capacity, but gives idle instances equal chances.
+func isDearer(a, b *catalog.Instance) bool {
+	costA, costB := a.Cost(), b.Cost()
+	if a.Capacity > 0 && b.Capacity > 0 && a.Load()+b.Load() > 0 {
+		return costA*int64(b.Capacity) > costB*int64(a.Capacity)
+	}
+	return costA > costB
 }
 
 // offers reports whether an instance has an entry, as in a rolling deploy some do not.
