@@ -150,7 +150,7 @@ func (v view) owners(ctx context.Context, uri string) []string {
 			owners = append(owners, o.service.Name)
 		}
 	}
-	if strongest == unlisted && len(owners) > 1 {
+	if _, _, isAlias := protocol.SplitAlias(uri); strongest == unlisted && (len(owners) > 1 || isAlias) {
 		return nil
 	}
 	return owners

@@ -1,0 +1,48 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+type permissions struct {
+	Services []string `arg:"" optional:"" name:"service" help:"Services that the user's workers may serve."`
+	Client   []string `env:"-" placeholder:"NAME" help:"Names under which the user may be an MCP client on the bus."`
+	Fabric   string   `default:"weft" help:"Name of the fabric."`
+}
+
+// Run prints a block for one user of a nats-server configuration.
+func (p *permissions) Run() error {
+	conn, err := bus.Wrap(nil, p.Fabric, nil)
+	if err != nil {
+		return err
+	}
+	names := slices.Concat(p.Services, p.Client)
+	if len(names) == 0 {
+		// NATS reads an empty list as no limit.
+		return errors.New("name a service, or a --client")
+	}
+	var publish, subscribe []string
+	for i, name := range names {
+		if err := protocol.CheckServiceName(name); err != nil {
+			return err
+		}
+		needed := conn.WorkerPermissions(name)
+		if i >= len(p.Services) {
+			needed = conn.ClientPermissions(name)
+		}
+		publish, subscribe = append(publish, needed.Publish...), append(subscribe, needed.Subscribe...)
+	}
+	_, err = fmt.Printf("permissions: {\n  publish: {allow: %s}\n  subscribe: {allow: %s}\n}\n", subjectList(publish), subjectList(subscribe))
+	return err
+}
+
+func subjectList(subjects []string) string {
+	slices.Sort(subjects)
+	return `["` + strings.Join(slices.Compact(subjects), `", "`) + `"]`
+}
