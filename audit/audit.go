@@ -41,6 +41,7 @@ type line struct {
 	Method    string          `json:"method,omitempty"`
 	Service   string          `json:"service,omitempty"`
 	Name      string          `json:"name,omitempty"`
+	Via       []string        `json:"via,omitempty"`
 	Duration  float64         `json:"duration_ms"`
 	Outcome   edge.Outcome    `json:"outcome"`
 	Detail    string          `json:"detail,omitempty"`
@@ -70,6 +71,9 @@ func (l *Log) Observe(r edge.Record) {
 	entry := line{
 		Time: r.Began.UTC().Format("2006-01-02T15:04:05.000Z"), User: r.User, Method: cut(r.Method), Service: cut(r.Service), Name: cut(r.Name),
 		Duration: float64(r.Duration.Microseconds()) / 1000, Outcome: r.Outcome, Detail: cut(r.Detail),
+	}
+	for _, outer := range r.Via {
+		entry.Via = append(entry.Via, cut(outer))
 	}
 	if r.User != "" {
 		entry.Endpoint = cut(strings.TrimSuffix(r.Endpoint.String(), "/") + "/mcp")

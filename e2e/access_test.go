@@ -54,7 +54,7 @@ func bearing(t *testing.T, url, token string) testbed.Raw {
 	return testbed.NewRaw(t, url).With("Authorization", "Bearer "+token)
 }
 
-func connectAs(t *testing.T, url, token, revision string, options *mcp.ClientOptions) *testbed.Client {
+func connectBearing(t *testing.T, url, token, revision string, options *mcp.ClientOptions) *testbed.Client {
 	transport := &mcp.StreamableClientTransport{Endpoint: url, HTTPClient: &http.Client{Transport: testbed.Bearer(token)}}
 	return testbed.ConnectOver(t, transport, revision, options)
 }

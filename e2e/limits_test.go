@@ -98,7 +98,7 @@ func TestSamplingIsCappedOrDenied(t *testing.T) {
 		asked <- r.Params.MaxTokens
 		return &mcp.CreateMessageResult{Model: "m", Role: "assistant", Content: &mcp.TextContent{Text: "hi"}}, nil
 	}}
-	legacy, modern := connectAs(t, url, "a", testbed.Legacy, options), connectAs(t, url, "a", testbed.Modern, options)
+	legacy, modern := connectBearing(t, url, "a", testbed.Legacy, options), connectBearing(t, url, "a", testbed.Modern, options)
 	modern.AwaitTool("fx__muse")
 	assert.Equal(t, "sampled by m", legacy.Text("fx__sample", nil))
 	assert.Equal(t, "mused", modern.Text("fx__muse", nil))
@@ -106,8 +106,8 @@ func TestSamplingIsCappedOrDenied(t *testing.T) {
 	assert.Contains(t, testbed.TextOf(legacy.Call("fx__sample", nil)), "limited to 2/h")
 	assert.Equal(t, protocol.RateLimited, testbed.ReasonOf(modern.Call("fx__muse", nil)))
 
-	assert.Contains(t, testbed.TextOf(connectAs(t, url, "b", testbed.Legacy, options).Call("fx__sample", nil)), "does not allow")
-	_, err := connectAs(t, url, "b", testbed.Modern, options).CallTool(testbed.Context(t), &mcp.CallToolParams{Name: "fx__muse"})
+	assert.Contains(t, testbed.TextOf(connectBearing(t, url, "b", testbed.Legacy, options).Call("fx__sample", nil)), "does not allow")
+	_, err := connectBearing(t, url, "b", testbed.Modern, options).CallTool(testbed.Context(t), &mcp.CallToolParams{Name: "fx__muse"})
 	assert.ErrorContains(t, err, "does not allow")
 	assert.Empty(t, asked)
 }

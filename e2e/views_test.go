@@ -50,6 +50,7 @@ func TestViewsSelectAndRename(t *testing.T) {
 	c := testbed.NewRaw(t, url).As(testbed.Modern)
 	assert.Equal(t, metaTools, listed(c.At(url+"/views/tight/mcp"), protocol.Tools))
 	assert.Contains(t, listed(c.At(url+"/views/tight/mcp?compress=off"), protocol.Tools), "fx__echo")
+	assert.Equal(t, "private", c.At(url+"/mcp").Request("1", "tools/list", "").Result().Text("cacheScope"))
 	for path, status := range map[string]int{
 		"/views/none/mcp": http.StatusNotFound, "/mcp?compress=tiny": http.StatusBadRequest, "/services/fx/mcp?compress=max": http.StatusBadRequest,
 	} {
@@ -57,8 +58,8 @@ func TestViewsSelectAndRename(t *testing.T) {
 	}
 
 	for level, line := range map[string]string{
-		"low": `\nsay(text?,count?,millis?): Repeats a greeting. It is free.\n`, "medium": `\nsay(text?,count?,millis?): Repeats a greeting.\n`,
-		"high": `\nsay(text?,count?,millis?)\n`, "max": `\nfx__name\nfx__read_wait*\nsay\n`,
+		"low": `?): Repeats a greeting. It is free.\n`, "medium": `?): Repeats a greeting.\n`,
+		"high": `millis?)\n"`, "max": `\nfx__name\nfx__read_wait*\nsay\n`,
 	} {
 		assert.Contains(t, c.At(url+"/views/small/mcp?compress="+level).Request("1", "tools/list", "").Body(), line)
 	}

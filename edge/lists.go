@@ -128,7 +128,7 @@ func (v view) render(kind protocol.Kind, offerings []offering) []protocol.Object
 
 // listFrame returns the members of a list result beside its entries.
 func (v view) listFrame(offerings []offering) protocol.Object {
-	isPrivate := v.rules.RequiresAuth() || slices.ContainsFunc(offerings, func(o offering) bool {
+	isPrivate := v.rules.RequiresAuth() || v.isRestricted() || slices.ContainsFunc(offerings, func(o offering) bool {
 		return v.isPrivate(o.service) || o.list.Frame.Text("cacheScope") == "private"
 	})
 	var frame protocol.Object

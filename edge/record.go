@@ -24,7 +24,9 @@ type Record struct {
 	// Service and Name are what the request was for, by the server's own name or URI.
 	// If it led to no service, Name is what the client wrote.
 	Service, Name string
-	Outcome       Outcome
+	// Via names the calls that this one is made from, outermost first.
+	Via     []string
+	Outcome Outcome
 	// Detail says why the fabric refused a token. It never holds the token.
 	Detail string
 	// Arguments are a tool's or a prompt's. They keep the whole request in memory, so copy what must last.
@@ -80,7 +82,7 @@ func (e *Edge) finished(ctx context.Context, began time.Time, caller *Caller, re
 	record := Record{
 		Began: began, User: caller.Identity.User, Endpoint: caller.Endpoint, Method: request.Method,
 		Service: caller.subject.service, Name: cmp.Or(caller.subject.name, target), Arguments: caller.subject.arguments,
-		Outcome: cmp.Or(caller.subject.refusal, outcomeOf(ctx, response, err)),
+		Via: caller.chain, Outcome: cmp.Or(caller.subject.refusal, outcomeOf(ctx, response, err)),
 	}
 	if record.Arguments == nil {
 		record.Arguments = request.Params.Object("arguments")

@@ -161,7 +161,7 @@ func (v view) offerings(ctx context.Context, kind protocol.Kind) []offering {
 
 // isPrivate reports whether what the service returns may depend on who asks.
 func (v view) isPrivate(service *catalog.Service) bool {
-	return v.rules.RequiresAuth() || service.Manifest.PerCaller || service.Manifest.Isolation != bus.Shared
+	return v.rules.RequiresAuth() || v.isRestricted() || service.Manifest.PerCaller || service.Manifest.Isolation != bus.Shared
 }
 
 // withCaching gives a cacheable result the hints that the modern era requires,
