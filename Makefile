@@ -1,4 +1,4 @@
-.PHONY: build demo test race interop lint bench
+.PHONY: build demo test race interop chaos lint bench
 
 build:
 	CGO_ENABLED=0 go build -o bin/ ./cmd/...
@@ -18,8 +18,11 @@ race:
 interop: node_modules/.package-lock.json
 	go test -tags interop -run '^TestInterop' -timeout 20m ./...
 
+chaos:
+	go test -tags chaos -v -count 1 -run '^TestChaos' -timeout 60m ./chaos -args $(CHAOS)
+
 lint: node_modules/.package-lock.json
-	go vet -tags interop ./...
+	go vet -tags interop,chaos ./...
 	golangci-lint run
 	npx eslint .
 	npx tsc
