@@ -33,9 +33,6 @@ type Greeting struct {
 	Service  string `json:"service,omitempty"`
 	View     string `json:"view,omitempty"`
 	Compress string `json:"compress,omitempty"`
-	// Mailbox, from an edge, names the HTTP+SSE stream that User has posted a message to.
-	Mailbox string `json:"mailbox,omitempty"`
-	User    string `json:"user,omitempty"`
 }
 
 // IsListener reports whether text from a client can be the id of a Listener.

@@ -240,6 +240,9 @@ func (p *Pipe) lockUnless(ctx context.Context, busy func() bool) error {
 	return context.Cause(p.life)
 }
 
+// Ended reports whether the pipe is closed or broken.
+func (p *Pipe) Ended() bool { return p.life.Err() != nil }
+
 // Close ends the pipe, and tells the other end why. Messages that have not left are dropped.
 func (p *Pipe) Close(why string) {
 	p.fail("%s", why)

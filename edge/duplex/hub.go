@@ -45,10 +45,12 @@ type Hub struct {
 	edge  *edge.Edge
 	drain time.Duration
 
-	// Both are nil until Listen.
-	conn     *bus.Conn
-	listener *bus.Listener
+	// These are nil until Listen.
+	stopListening func()
+	conn          *bus.Conn
+	listener      *bus.Listener
 
+	spares   sparePipes
 	stopping chan struct{}
 	group    sync.WaitGroup
 
@@ -81,9 +83,10 @@ func (h *Hub) enter() error {
 	if h.connections >= maxConnections {
 		return protocol.Failuref(protocol.Overloaded, "this edge holds %d connections already; try again shortly", maxConnections)
 	}
-	// While others wind down, their clients' answers must still get in.
-	if h.connections == 0 && h.isStopping() {
+	select {
+	case <-h.stopping:
 		return ErrStopping
+	default:
 	}
 	h.connections++
 	h.group.Add(1)
@@ -97,20 +100,11 @@ func (h *Hub) leave() {
 	h.group.Done()
 }
 
-func (h *Hub) isStopping() bool {
-	select {
-	case <-h.stopping:
-		return true
-	default:
-		return false
-	}
-}
-
 // Shutdown lets running calls finish, refuses new ones, and closes every connection. Call it once.
 func (h *Hub) Shutdown() {
 	if h.listener != nil {
 		h.listener.Drain()
-		defer h.listener.Close()
+		defer h.stopListening() // Until then, calls may need the answers that other edges pass on.
 	}
 	h.mu.Lock()
 	close(h.stopping)

@@ -3,16 +3,9 @@ package duplex
 import (
 	"context"
 	"crypto/rand"
-	"errors"
-	"strings"
-	"time"
 
-	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/protocol"
 )
-
-// postPatience is how long a post may take to reach its connection.
-const postPatience = 30 * time.Second
 
 var errNoMailbox = protocol.Errorf(protocol.CodeNoSession, "the stream of this session has ended or never began; open a new one with GET")
 
@@ -55,38 +48,11 @@ func (m *Mailbox) Read(ctx context.Context) ([]byte, error) {
 	}
 }
 
-// Post returns when the mailbox's connection has the message, so that a client's posts keep their order.
-func (h *Hub) Post(ctx context.Context, address, user string, message []byte) error {
-	listener, _, _ := strings.Cut(address, ".")
-	if !bus.IsListener(listener) || len(address) > 128 {
-		return errNoMailbox
-	}
-	ctx, cancel := context.WithTimeout(ctx, postPatience)
-	defer cancel()
-	if listener == h.listener.ID {
-		return h.postHere(ctx, address, user, message)
-	}
-	pipe, err := h.conn.DialPipe(ctx, bus.EdgeClient, listener, bus.Greeting{Mailbox: address, User: user})
-	if err == nil {
-		defer pipe.Close("the post is over")
-		if err = pipe.Write(ctx, message); err == nil {
-			err = pipe.ReadVerdict(ctx)
-		}
-	}
-	if _, isVerdict := errors.AsType[*protocol.Error](err); isVerdict || err == nil {
-		return err
-	}
-	if errors.Is(err, bus.ErrNoEdge) {
-		return errNoMailbox
-	}
-	return protocol.Failuref(protocol.OutcomeUnknown, "the edge that holds this session's stream did not confirm the message: %v", err)
-}
-
-func (h *Hub) postHere(ctx context.Context, address, user string, message []byte) error {
+func (h *Hub) postHere(ctx context.Context, to envelope, message []byte) error {
 	h.mu.Lock()
-	m := h.mailboxes[address]
+	m := h.mailboxes[to.Mailbox]
 	h.mu.Unlock()
-	if m == nil || m.user != user {
+	if m == nil || m.user != to.User {
 		return errNoMailbox
 	}
 	select {
@@ -96,15 +62,5 @@ func (h *Hub) postHere(ctx context.Context, address, user string, message []byte
 		return errNoMailbox
 	case <-ctx.Done():
 		return protocol.Failuref(protocol.Overloaded, "this session takes no messages just now; check that its stream is being read")
-	}
-}
-
-// takePost is the other end of Post.
-func (h *Hub) takePost(ctx context.Context, greeting bus.Greeting, pipe *bus.Pipe) {
-	defer pipe.Close("the post is over")
-	waiting, cancel := context.WithTimeout(ctx, postPatience)
-	defer cancel()
-	if message, err := pipe.Read(waiting); err == nil {
-		pipe.WriteVerdict(ctx, h.postHere(waiting, greeting.Mailbox, greeting.User, message))
 	}
 }

@@ -3,6 +3,7 @@ package duplex
 import (
 	"context"
 	"errors"
+	"sync"
 
 	"github.com/segmentio/encoding/json"
 
@@ -13,28 +14,34 @@ import (
 
 // Listen takes clients on the bus, and the posts that other edges pass on. Call it before Serve.
 func (h *Hub) Listen(conn *bus.Conn) (err error) {
+	var posts sync.WaitGroup
+	ctx, endPosts := context.WithCancel(context.Background())
 	h.conn = conn
 	h.listener, err = conn.Listen(func(client string, greeting []byte, pipe *bus.Pipe) {
-		if err := h.enter(); err != nil {
+		if client == bus.EdgeClient {
+			posts.Go(func() { h.takePosts(ctx, pipe) })
+		} else if err := h.enter(); err != nil {
 			pipe.Close(err.Error())
-			return
+		} else {
+			go func() {
+				defer h.leave()
+				h.servePipe(ctx, greeting, pipe)
+			}()
 		}
-		go func() {
-			defer h.leave()
-			h.servePipe(context.Background(), client, greeting, pipe)
-		}()
 	})
+	h.stopListening = func() {
+		h.listener.Close()
+		h.spares.close()
+		endPosts()
+		posts.Wait()
+	}
 	return err
 }
 
-func (h *Hub) servePipe(ctx context.Context, name string, data []byte, pipe *bus.Pipe) {
+func (h *Hub) servePipe(ctx context.Context, data []byte, pipe *bus.Pipe) {
 	var greeting bus.Greeting
 	if err := json.Unmarshal(data, &greeting); err != nil {
 		pipe.Close("the greeting is malformed")
-		return
-	}
-	if name == bus.EdgeClient {
-		h.takePost(ctx, greeting, pipe)
 		return
 	}
 	identity, err := h.edge.Authenticate(ctx, greeting.Token)

@@ -1,7 +1,6 @@
 package web
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -37,15 +36,12 @@ func serveWebSocket(r *request) {
 type socketLink struct{ conn *websocket.Conn }
 
 func (l *socketLink) Read(ctx context.Context) ([]byte, error) {
-	_, reader, err := l.conn.Reader(ctx)
-	if err == nil {
-		var message bytes.Buffer
-		if _, err = message.ReadFrom(reader); err == nil {
-			return message.Bytes(), nil
-		}
+	_, message, err := l.conn.Read(ctx)
+	if err != nil {
+		// An io.EOF in its chain would say that the client is still reading.
+		return nil, fmt.Errorf("the WebSocket has closed: %s", err.Error())
 	}
-	// An io.EOF in its chain would say that the client is still reading.
-	return nil, fmt.Errorf("the WebSocket has closed: %s", err.Error())
+	return message, nil
 }
 
 func (l *socketLink) Write(ctx context.Context, messages [][]byte) error {
