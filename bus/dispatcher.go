@@ -23,6 +23,9 @@ type Refusal struct{ Reason protocol.Reason }
 
 func (r Refusal) Error() string { return "the worker refused the call: " + string(r.Reason) }
 
+// Failure returns the refusal as an error with its reason.
+func (r Refusal) Failure() error { return protocol.Failuref(r.Reason, "%v", r) }
+
 const (
 	tickInterval = 100 * time.Millisecond
 	// maxOutage is how long a running call waits for this edge to get back on the bus.

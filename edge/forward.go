@@ -76,7 +76,7 @@ func (e *Edge) forward(ctx context.Context, caller *Caller, to route, request *p
 		if err == nil && target == nil {
 			err = tried.await(ctx, to, snapshot)
 		} else if err == nil {
-			response, failure := e.dispatcher.Call(ctx, target, call, receiver)
+			response, failure := e.attempt(ctx, target, call, receiver)
 			receiver.inner.end()
 			if failure == nil {
 				response.ID = request.ID

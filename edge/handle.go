@@ -27,7 +27,7 @@ func (e *Edge) Handle(ctx context.Context, caller *Caller, message *protocol.Mes
 		}
 		return nil
 	}
-	response, err := e.handleRequest(ctx, caller, message, sink)
+	response, err := e.handleTraced(ctx, caller, message, sink)
 	e.finished(ctx, began, caller, message, response, err)
 	if err != nil {
 		response = message.Fail(err)

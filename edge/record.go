@@ -41,11 +41,11 @@ type Outcome string
 
 // The outcomes.
 const (
-	OK              Outcome = "ok"
-	ToolError       Outcome = "tool_error" // a result with isError
-	InputRequired   Outcome = "input_required"
-	Failed          Outcome = "error" // a JSON-RPC error
-	Cancelled       Outcome = "cancelled"
+	OK              Outcome = protocol.OutcomeOK
+	ToolError       Outcome = protocol.OutcomeToolError
+	InputRequired   Outcome = protocol.OutcomeInputRequired
+	Failed          Outcome = protocol.OutcomeError
+	Cancelled       Outcome = protocol.OutcomeCancelled
 	Unknown         Outcome = "unknown" // there is no such name
 	Denied          Outcome = "denied"  // the rules forbid it, or it is another user's
 	Unauthenticated Outcome = "unauthenticated"
@@ -96,28 +96,8 @@ func (e *Edge) refused(caller *Caller, method, service string, outcome Outcome) 
 }
 
 func outcomeOf(ctx context.Context, response *protocol.Message, err error) Outcome {
-	if err == nil {
-		err = response.Err()
+	if (err != nil || response.Error != nil) && errors.Is(context.Cause(ctx), context.Canceled) {
+		return Cancelled
 	}
-	if err != nil {
-		if cause := context.Cause(ctx); errors.Is(err, errCancelled) || errors.Is(cause, context.Canceled) {
-			return Cancelled
-		}
-		return cmp.Or(knownReason(protocol.AsError(err).Data.Text("reason")), Failed)
-	}
-	switch result := response.Result; {
-	case result.Is("isError"):
-		return cmp.Or(knownReason(result.Object("_meta").Text(protocol.MetaReason)), ToolError)
-	case result.Text("resultType") == "input_required":
-		return InputRequired
-	}
-	return OK
-}
-
-// knownReason keeps a server from making up outcomes, which observers use as labels.
-func knownReason(reason string) Outcome {
-	if !protocol.Reason(reason).IsKnown() {
-		return ""
-	}
-	return Outcome(reason)
+	return Outcome(protocol.OutcomeOf(response, err))
 }

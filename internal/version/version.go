@@ -9,8 +9,14 @@ import (
 
 const module = "github.com/weft-mcp/weft"
 
+// release is set by the linker, in archives and images.
+var release string
+
 // String returns the version of the Weft module in this program.
 func String() string {
+	if release != "" {
+		return release
+	}
 	if info, ok := debug.ReadBuildInfo(); ok {
 		for _, m := range append(info.Deps, &info.Main) {
 			if m.Path == module && m.Version != "" && m.Version != "(devel)" {
