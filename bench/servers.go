@@ -23,14 +23,16 @@ func init() {
 // serverFlags describe the go-sdk server that every role runs.
 type serverFlags struct {
 	*flag.FlagSet
-	tools int
-	delay time.Duration
+	tools    int
+	delay    time.Duration
+	features bool
 }
 
 func newServerFlags() *serverFlags {
 	f := &serverFlags{FlagSet: flag.NewFlagSet("server", flag.ExitOnError)}
 	f.IntVar(&f.tools, "tools", 1, "how many typed tools to offer")
 	f.DurationVar(&f.delay, "delay", 0, "how long echo takes")
+	f.BoolVar(&f.features, "features", false, "also offer what the shapes scenario calls")
 	return f
 }
 
@@ -63,12 +65,16 @@ func (f *serverFlags) server(args []string) *mcp.Server {
 			return nil, searchResult{IDs: []string{in.Query}, Total: 1}, nil
 		})
 	}
+	if f.features {
+		addFeatures(server)
+	}
 	return server
 }
 
 func serveBaseline(ctx context.Context, args []string) error {
 	flags := newServerFlags()
 	revision := flags.String("revision", legacy, "revision of the clients")
+	stream := flags.Bool("stream", false, "reply with events, as progress needs")
 	server := flags.server(args)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -76,7 +82,7 @@ func serveBaseline(ctx context.Context, args []string) error {
 	}
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
 	fmt.Printf("listening on http://%s/mcp\n", listener.Addr())
-	options := &mcp.StreamableHTTPOptions{JSONResponse: true, Stateless: *revision == modern}
+	options := &mcp.StreamableHTTPOptions{JSONResponse: !*stream, Stateless: *revision == modern}
 	err = http.Serve(listener, mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, options))
 	if errors.Is(err, net.ErrClosed) {
 		return nil

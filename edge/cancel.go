@@ -16,17 +16,18 @@ var errCancelled = protocol.Errorf(protocol.CodeCancelled, "the client cancelled
 // carries only the client's own id, so every edge looks it up here.
 type runningCalls struct {
 	mu        sync.Mutex
-	bySession map[string]map[*runningCall]struct{}
+	bySession map[string][]*runningCall
 }
 
 type runningCall struct {
 	session string
+	index   int // among the session's calls
 	id      []byte
 	cancel  context.CancelCauseFunc
 }
 
 func newRunningCalls() *runningCalls {
-	return &runningCalls{bySession: map[string]map[*runningCall]struct{}{}}
+	return &runningCalls{bySession: map[string][]*runningCall{}}
 }
 
 // add returns a context that the client's cancel ends. Remove must follow.
@@ -35,10 +36,8 @@ func (r *runningCalls) add(ctx context.Context, session string, id []byte) (cont
 	ctx, call.cancel = context.WithCancelCause(ctx)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.bySession[session] == nil {
-		r.bySession[session] = map[*runningCall]struct{}{}
-	}
-	r.bySession[session][call] = struct{}{}
+	call.index = len(r.bySession[session])
+	r.bySession[session] = append(r.bySession[session], call)
 	return ctx, call
 }
 
@@ -46,9 +45,15 @@ func (r *runningCalls) remove(call *runningCall) {
 	call.cancel(nil)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if delete(r.bySession[call.session], call); len(r.bySession[call.session]) == 0 {
+	calls := r.bySession[call.session]
+	last := len(calls) - 1
+	if last == 0 {
 		delete(r.bySession, call.session)
+		return
 	}
+	calls[last].index = call.index
+	calls[call.index], calls[last] = calls[last], nil
+	r.bySession[call.session] = calls[:last]
 }
 
 // cancel ends a session's calls with that id, or with nil all its calls, on every edge.
@@ -61,7 +66,7 @@ func (r *runningCalls) hearCancel(news []byte, done func()) {
 	session, id, _ := strings.Cut(string(news), " ")
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for call := range r.bySession[session] {
+	for _, call := range r.bySession[session] {
 		if id == "" || id == protocol.IDKey(call.id) {
 			call.cancel(errCancelled)
 		}

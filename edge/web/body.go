@@ -5,13 +5,9 @@ import (
 	"io"
 	"mime"
 	"net/http"
-	"time"
 
 	"github.com/weft-mcp/weft/protocol"
 )
-
-// readTimeout is how long a client may take to send a body.
-const readTimeout = 2 * time.Minute
 
 // readJSON returns the validated body, and a function that returns its share of
 // the budget. If there is none to return, it has answered the request.
@@ -40,8 +36,6 @@ func (r *request) readBody() (body []byte, release func(), err error) {
 	if release = func() {}; r.ContentLength > protocol.MaxMessageSize {
 		return nil, release, protocol.ErrTooLarge
 	}
-	controller := http.NewResponseController(r.w)
-	_ = controller.SetReadDeadline(time.Now().Add(readTimeout))
 	if r.ContentLength >= 0 {
 		if release, err = r.server.bodies.reserve(r.Context(), r.ContentLength); err != nil {
 			return nil, release, err
@@ -57,6 +51,5 @@ func (r *request) readBody() (body []byte, release func(), err error) {
 	if err != nil {
 		return nil, release, protocol.Errorf(protocol.CodeParse, "cannot read the body: %v", err)
 	}
-	_ = controller.SetReadDeadline(time.Time{})
 	return body, release, nil
 }

@@ -142,11 +142,11 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 			}
 			s.mux.ServeHTTP(w, r)
 		}),
-		BaseContext:       func(net.Listener) context.Context { return connections },
-		ReadHeaderTimeout: 30 * time.Second,
-		IdleTimeout:       10 * time.Minute,
-		MaxHeaderBytes:    128 << 10,
-		ErrorLog:          slog.NewLogLogger(s.options.Log.Handler(), slog.LevelDebug),
+		BaseContext:    func(net.Listener) context.Context { return connections },
+		ReadTimeout:    2 * time.Minute, // It ends with the body, so it does not cut a stream short.
+		IdleTimeout:    10 * time.Minute,
+		MaxHeaderBytes: 128 << 10,
+		ErrorLog:       slog.NewLogLogger(s.options.Log.Handler(), slog.LevelDebug),
 	}
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(listener) }()
