@@ -1,4 +1,4 @@
-.PHONY: build demo test race interop chaos lint bench
+.PHONY: build demo test race interop chaos lint bench release reference
 
 build:
 	CGO_ENABLED=0 go build -o bin/ ./cmd/...
@@ -30,6 +30,14 @@ lint: node_modules/.package-lock.json
 bench: build
 	go build -o bin/ ./bench
 	bin/bench $(BENCH)
+
+# VERSION defaults to git's. PLATFORMS, such as "linux/amd64 darwin/arm64", defaults to all.
+release:
+	go run ./internal/release $(if $(VERSION),-version '$(VERSION)') $(if $(PLATFORMS),-platforms '$(PLATFORMS)') $(if $(DIST),-out '$(DIST)')
+
+# Rewrites docs/reference.md from the flags and keys in the code.
+reference:
+	UPDATE_REFERENCE=1 go test -p 1 -count 1 -run '^TestReference$$' ./cmd/... ./policy ./host/servers/config
 
 node_modules/.package-lock.json: package-lock.json
 	npm ci
