@@ -32,6 +32,15 @@ type Backend interface {
 // the request. The edge then tries another instance, or this one again.
 var ErrNotStarted = errors.New("the call was not started")
 
+// ErrWrongEra from Backend.Call, or from Describe for a caller, says that the server
+// does not speak the caller's era and has seen nothing. Package revisions then translates.
+var ErrWrongEra = errors.New("the server does not speak the caller's revision of MCP")
+
+// Parker is a Backend whose calls can wait between two requests of a client. A drain waits for those too.
+type Parker interface {
+	HasParked() bool
+}
+
 // Call is one request on its way to a backend. A wrapper passes on an edited copy.
 type Call struct {
 	// Ref names the call, with step 0. A requestState that is a Ref leads the

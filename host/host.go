@@ -20,6 +20,9 @@ const (
 	DefaultDrain    = 30 * time.Second
 )
 
+// longestHandOver bounds the drain of an instance whose program goes on.
+const longestHandOver = time.Hour
+
 // Options configure an instance.
 type Options struct {
 	Service string
@@ -27,6 +30,9 @@ type Options struct {
 	Capacity int
 	// Drain is how long running calls may take to finish when the instance stops.
 	Drain time.Duration
+	// Shutdown, if set, ends with the program. An instance that stops before then is being
+	// replaced or removed, and Drain does not begin to count for its calls until Shutdown ends.
+	Shutdown context.Context
 	// Fleet and Broker go into the beat.
 	Fleet  bool
 	Broker string
@@ -99,7 +105,7 @@ func Serve(ctx context.Context, conn *bus.Conn, backend Backend, options Options
 	case err = <-failed:
 	}
 
-	settled := in.drain(life, cmp.Or(options.Drain, DefaultDrain), endCalls)
+	settled := in.drain(life, cmp.Or(options.Drain, DefaultDrain), options.Shutdown, endCalls)
 	stopWork()
 	in.runners.stop(life)
 	last := bus.Left
@@ -135,12 +141,20 @@ func (in *instance) keepTime(ctx context.Context) {
 
 // drain refuses new calls and waits for the rest. It reports whether every
 // response has reached an edge.
-func (in *instance) drain(ctx context.Context, limit time.Duration, endCalls func(error)) bool {
+func (in *instance) drain(ctx context.Context, limit time.Duration, shutdown context.Context, endCalls func(error)) bool {
 	in.ledger.close()
 	in.presence.enter(bus.Draining, false)
-	if !in.ledger.await(ctx, limit, (*call).isRunning) {
+	parker, _ := in.backend.(Parker)
+	isDone := func() bool {
+		// A call may park, or a parked one go on, between two of these looks.
+		return !in.ledger.has((*call).isRunning) && (parker == nil || !parker.HasParked() && !in.ledger.has((*call).isRunning))
+	}
+	if shutdown != nil {
+		await(shutdown, longestHandOver, isDone)
+	}
+	if !await(ctx, limit, isDone) {
 		in.log.Warn("cancelling calls that outlasted the drain", "drain", limit)
 	}
 	endCalls(errDrainOver)
-	return in.ledger.await(ctx, 2*time.Second, (*call).isUndelivered)
+	return await(ctx, 2*time.Second, func() bool { return !in.ledger.has((*call).isUndelivered) })
 }

@@ -140,8 +140,10 @@ func (l *ledger) close() {
 	}
 }
 
-// await reports whether, within the limit, no call is left that is busy.
-func (l *ledger) await(ctx context.Context, limit time.Duration, busy func(*call) bool) bool {
+func (l *ledger) has(matches func(*call) bool) bool { return slices.ContainsFunc(l.all(), matches) }
+
+// await reports whether the condition holds within the limit.
+func await(ctx context.Context, limit time.Duration, condition func() bool) bool {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	ticker := time.NewTicker(20 * time.Millisecond)
@@ -151,7 +153,7 @@ func (l *ledger) await(ctx context.Context, limit time.Duration, busy func(*call
 		case <-ctx.Done():
 			return false
 		case <-ticker.C:
-			if !slices.ContainsFunc(l.all(), busy) {
+			if condition() {
 				return true
 			}
 		}

@@ -59,7 +59,7 @@ func (p *presence) currentManifest() protocol.Object {
 // describe asks the backend for its manifest: now, after each change, and with
 // back-off after a failure. The last good manifest stays meanwhile.
 func (p *presence) describe(ctx context.Context) {
-	const shortestWait, longestWait = 250 * time.Millisecond, 30 * time.Second
+	const shortestWait, longestWait = 250 * time.Millisecond, 10 * time.Second
 	for wait := shortestWait; ; {
 		var retry <-chan time.Time
 		if p.describeOnce(ctx) {

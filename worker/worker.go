@@ -19,6 +19,7 @@ import (
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/host"
+	"github.com/weft-mcp/weft/host/revisions"
 	"github.com/weft-mcp/weft/host/sdk"
 	"github.com/weft-mcp/weft/internal/heap"
 	"github.com/weft-mcp/weft/protocol"
@@ -87,7 +88,7 @@ func Run(ctx context.Context, server *mcp.Server, options *Options) error {
 	if options.Notifier != nil {
 		backend = notifying{backend, options.Notifier}
 	}
-	return host.Serve(ctx, conn, backend, host.Options{Service: options.Service, Capacity: options.Capacity, Drain: options.Drain})
+	return host.Serve(ctx, conn, revisions.Wrap(backend), host.Options{Service: options.Service, Capacity: options.Capacity, Drain: options.Drain})
 }
 
 func connect(ctx context.Context, options *Options) (*bus.Conn, error) {

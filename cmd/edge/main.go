@@ -20,6 +20,7 @@ import (
 type flags struct {
 	httpFlags
 	stdioFlags
+	serversFlags
 	policyFlags
 	busFlags
 	Drain time.Duration `default:"30s" help:"How long running calls may take after a signal to stop."`
@@ -60,6 +61,10 @@ func (f *flags) Serve(ctx context.Context, log *slog.Logger) (err error) {
 		return err
 	}
 	defer closeAudit()
+	file, err := f.openServers()
+	if err != nil {
+		return err
+	}
 	door, err := f.newDoor(ctx, rules.Current(), log)
 	if err != nil {
 		return err
@@ -89,6 +94,7 @@ func (f *flags) Serve(ctx context.Context, log *slog.Logger) (err error) {
 		return err
 	}
 	defer e.Close()
+	defer hostServers(ctx, file, conn, e)()
 	hub := duplex.NewHub(e, f.Drain)
 	where, err := door.open(ctx, e, conn, hub)
 	if err != nil {

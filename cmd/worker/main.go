@@ -1,36 +1,68 @@
-// Worker hosts an existing MCP server on a Weft fabric.
+// Worker hosts existing MCP servers on a Weft fabric.
 package main
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"os"
 	"time"
 
-	"github.com/weft-mcp/weft/host"
-	"github.com/weft-mcp/weft/host/stdio"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/internal/cli"
 )
 
 type flags struct {
-	Name      string   `required:"" help:"Name of the service."`
-	Isolation string   `required:"" enum:"shared" help:"Who shares one process: shared."`
-	Roots     string   `required:"" enum:"client" help:"Who answers roots/list: client."`
-	Command   []string `arg:"" help:"The server's command, after --."`
+	serverFlags
 	cli.Bus
 	Drain time.Duration `default:"30s" help:"How long running calls may take after a signal to stop."`
 	cli.Common
 }
 
 func main() {
-	os.Exit(cli.Main("worker", "Hosts an existing MCP server on a Weft fabric.", &flags{}))
+	os.Exit(cli.Main("worker", "Hosts existing MCP servers on a Weft fabric.\n\n"+
+		"To sign in to a remote server that needs OAuth, run once: worker login NAME --servers FILE (or --url URL)", &flags{}))
+}
+
+// source publishes services until ctx ends, and then lets their calls finish.
+type source func(ctx context.Context, conn *bus.Conn) error
+
+// sources checks the flags, before the wait for a bus. Each kind returns nil if it is not asked for.
+func (f *flags) sources() ([]source, error) {
+	var sources []source
+	for _, kind := range []func() (source, error){f.oneServer, f.serversFile} {
+		found, err := kind()
+		if err != nil {
+			return nil, err
+		}
+		if found != nil {
+			sources = append(sources, found)
+		}
+	}
+	if sources == nil {
+		return nil, errors.New("nothing to host: pass --servers FILE, --name NAME -- COMMAND, or --name NAME --url URL (see --help)")
+	}
+	return sources, nil
 }
 
 func (f *flags) Serve(ctx context.Context, log *slog.Logger) error {
+	if f.isLogin() {
+		return f.login(ctx)
+	}
+	sources, err := f.sources()
+	if err != nil {
+		return err
+	}
 	conn, err := f.Dial(ctx, "weft worker", log)
 	if err != nil {
 		return err
 	}
 	defer conn.NATS.Close()
-	return host.Serve(ctx, conn, stdio.New(f.Command, log), host.Options{Service: f.Name, Drain: f.Drain})
+	group, ctx := errgroup.WithContext(ctx)
+	for _, serve := range sources {
+		group.Go(func() error { return serve(ctx, conn) })
+	}
+	return group.Wait()
 }

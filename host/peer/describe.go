@@ -2,6 +2,7 @@ package peer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -16,23 +17,47 @@ const maxPages = 10_000
 // does not speak the connection's era fails it with a *protocol.Error.
 func (p *Peer) Open(ctx context.Context, call *host.Call) error {
 	var err error
-	if p.hello, err = p.greet(ctx, call); err != nil || p.era() == protocol.Modern {
+	if p.hello, err = p.greet(ctx, call, p.options.Client); err != nil || p.era() == protocol.Modern {
 		return err
 	}
+	if revision := p.hello.Text("protocolVersion"); protocol.EraOf(revision) != protocol.Legacy {
+		return protocol.Errorf(protocol.CodeUnsupportedRevision, "the server answered initialize with the revision %.40q", revision)
+	}
 	return p.link.Send(ctx, protocol.NewRequest(nil, protocol.NotifyInitialized, protocol.Object("{}")), call)
+}
+
+// OpenAs is Open as another client, and may follow another. If it fails, the peer stays as it was.
+func (p *Peer) OpenAs(ctx context.Context, client protocol.Client) error {
+	before, hello := p.options.Client, p.hello
+	p.options.Client = client
+	err := p.Open(ctx, nil)
+	if err != nil {
+		p.options.Client, p.hello = before, hello
+	}
+	return err
+}
+
+// IsModernOnly reports whether a result of server/discover names no legacy revision.
+// Nothing else tells, since go-sdk answers initialize even then.
+func IsModernOnly(discovered protocol.Object) bool {
+	for revision := range protocol.Elements(discovered.Get("supportedVersions")) {
+		if protocol.EraOf(protocol.Text(revision)) == protocol.Legacy {
+			return false
+		}
+	}
+	return discovered != nil
 }
 
 // Hello returns the server's result of the handshake.
 func (p *Peer) Hello() protocol.Object { return p.hello }
 
-func (p *Peer) greet(ctx context.Context, call *host.Call) (protocol.Object, error) {
-	client := p.options.Client
+func (p *Peer) greet(ctx context.Context, call *host.Call, client protocol.Client) (protocol.Object, error) {
 	if p.era() == protocol.Legacy {
 		return p.Request(ctx, call, protocol.MethodInitialize, protocol.Marshal(map[string]any{
 			"protocolVersion": client.Revision, "capabilities": client.Capabilities, "clientInfo": client.Info,
 		}))
 	}
-	hello, err := p.Request(ctx, call, protocol.MethodDiscover, nil)
+	hello, err := p.request(ctx, call, protocol.MethodDiscover, client.Introduce(nil))
 	if err != nil {
 		return nil, err
 	}
@@ -46,11 +71,22 @@ func (p *Peer) greet(ctx context.Context, call *host.Call) (protocol.Object, err
 
 // Describe returns the handshake and every list that it declares, asked for call if that is not nil.
 func (p *Peer) Describe(ctx context.Context, call *host.Call) (bus.Offer, error) {
+	return p.describe(ctx, call, p.options.Client)
+}
+
+// DescribeFor is Describe for a client with other capabilities, which only a modern server can be told of.
+func (p *Peer) DescribeFor(ctx context.Context, capabilities protocol.Object) (bus.Offer, error) {
+	client := p.options.Client
+	client.Capabilities = capabilities
+	return p.describe(ctx, nil, client)
+}
+
+func (p *Peer) describe(ctx context.Context, call *host.Call, client protocol.Client) (bus.Offer, error) {
 	hello := p.hello
 	if p.era() == protocol.Modern {
 		// Capabilities can change, and a modern server may be asked again.
 		var err error
-		if hello, err = p.greet(ctx, call); err != nil {
+		if hello, err = p.greet(ctx, call, client); err != nil {
 			return nil, err
 		}
 	}
@@ -59,10 +95,15 @@ func (p *Peer) Describe(ctx context.Context, call *host.Call) (bus.Offer, error)
 		if hello.Object("capabilities").Get(list.Capability) == nil {
 			continue
 		}
-		result, err := p.listAll(ctx, call, list)
-		if err == nil {
+		result, err := p.listAll(ctx, call, list, client.Introduce(protocol.Object("{}")))
+		refusal, refused := errors.AsType[*protocol.Error](err)
+		switch {
+		case err == nil:
 			offer[list.Method] = result
-		} else if protocol.AsError(err).Code != protocol.CodeMethodNotFound {
+		case refused && refusal.Code == protocol.CodeMethodNotFound:
+		case refused && refusal.Reason == "" && offer[protocol.Lists[protocol.Tools].Method] != nil:
+			// A server whose other lists fail still has tools that work.
+		default:
 			return nil, fmt.Errorf("%s: %w", list.Method, err)
 		}
 	}
@@ -70,12 +111,12 @@ func (p *Peer) Describe(ctx context.Context, call *host.Call) (bus.Offer, error)
 }
 
 // listAll returns the first page's result with the entries of all pages.
-func (p *Peer) listAll(ctx context.Context, call *host.Call, list protocol.List) (protocol.Object, error) {
+func (p *Peer) listAll(ctx context.Context, call *host.Call, list protocol.List, params protocol.Object) (protocol.Object, error) {
 	var first protocol.Object
 	var entries [][]byte
-	params, size := protocol.Object("{}"), 0
+	size := 0
 	for range maxPages {
-		page, err := p.Request(ctx, call, list.Method, params)
+		page, err := p.request(ctx, call, list.Method, params)
 		if err != nil {
 			return nil, err
 		}

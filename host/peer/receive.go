@@ -1,8 +1,9 @@
 package peer
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"slices"
 	"strconv"
 	"time"
 
@@ -13,10 +14,9 @@ import (
 const (
 	// cancelGrace is how long a cancelled request counts as running, so that its
 	// last log lines and questions are not taken for another caller's.
-	cancelGrace = 5 * time.Second
+	cancelGrace = 2 * time.Second
 	// listenGrace is how long the end of a subscriptions/listen is waited for.
-	listenGrace      = 250 * time.Millisecond
-	maxOpenQuestions = 1024
+	listenGrace = 250 * time.Millisecond
 )
 
 // withdraw cancels a request. Servers need not answer one that was cancelled.
@@ -53,12 +53,61 @@ func (p *Peer) Receive(ctx context.Context, message *protocol.Message, origin *h
 		defer p.mu.Unlock()
 		if number, waiting := p.lookup(message.ID); waiting != nil && waiting.response != nil {
 			delete(p.pending, number)
+			p.learnFrom(waiting, message)
+			p.wake()
 			waiting.response <- message
 		}
 	case message.IsRequest():
 		p.receiveQuestion(message, origin)
 	default:
 		p.receiveNotification(ctx, message, origin)
+	}
+}
+
+// ReceiveData is Receive for a message, or a batch, as a transport has read it. It takes ownership of data.
+func (p *Peer) ReceiveData(ctx context.Context, data []byte, origin *host.Call) error {
+	messages, err := Parse(data)
+	for _, message := range messages {
+		p.Receive(ctx, message, origin)
+	}
+	return err
+}
+
+// Parse reads a message or a batch. It accepts a response with a flawed envelope, whose caller would wait in vain.
+func Parse(data []byte) (messages []*protocol.Message, err error) {
+	if data, err = protocol.Validate(data); err != nil {
+		return nil, err
+	}
+	elements := [][]byte{data}
+	if protocol.IsArray(data) {
+		elements = slices.Collect(protocol.Elements(data))
+	}
+	for _, element := range elements {
+		message, flaw := protocol.ParseValid(element)
+		switch {
+		case flaw == nil:
+		case message.ID == nil || message.Method != "" || message.Result == nil && message.Error == nil:
+			err = flaw
+			continue
+		case message.Error == nil || protocol.IsObject(message.Error):
+			message = &protocol.Message{ID: message.ID, Result: message.Result, Error: message.Error}
+		default:
+			message = message.Fail(protocol.Errorf(protocol.CodeInternal, "%s", cmp.Or(protocol.Text(message.Error), string(message.Error))))
+		}
+		messages = append(messages, message)
+	}
+	return messages, err
+}
+
+// Fail ends the request with that id, whose response the transport cannot deliver.
+func (p *Peer) Fail(id []byte, cause error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if number, waiting := p.lookup(id); waiting != nil && waiting.response != nil {
+		delete(p.pending, number)
+		p.wake()
+		waiting.failure = cause
+		waiting.response <- nil
 	}
 }
 
@@ -117,64 +166,20 @@ func (p *Peer) receiveNotification(ctx context.Context, message *protocol.Messag
 func (p *Peer) soleCaller() *host.Call {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	var newest *host.Call
-	var newestID int64
-	for id, waiting := range p.pending {
-		if waiting.call == nil || waiting.acknowledged != nil {
+	var newest *pending
+	for _, waiting := range p.pending {
+		if !waiting.isCall() {
 			continue
 		}
-		// Without a session, two calls of one user may come from two clients.
-		if newest != nil && (newest.Caller.Audience != waiting.call.Caller.Audience || newest.Caller.Session == "") {
+		if newest != nil && !sameClient(newest, waiting) {
 			return nil
 		}
-		if id > newestID {
-			newest, newestID = waiting.call, id
+		if newest == nil || waiting.number > newest.number {
+			newest = waiting
 		}
 	}
-	return newest
-}
-
-func (p *Peer) receiveQuestion(question *protocol.Message, origin *host.Call) {
-	if origin == nil {
-		origin = p.soleCaller()
+	if newest == nil {
+		return nil
 	}
-	key := protocol.IDKey(question.ID)
-	ctx, cancel := context.WithCancel(p.ctx)
-	p.mu.Lock()
-	if len(p.questions) >= maxOpenQuestions || p.questions[key] != nil {
-		p.mu.Unlock()
-		cancel()
-		return
-	}
-	p.questions[key] = cancel
-	p.mu.Unlock()
-	p.spawn(func() {
-		defer p.closeQuestion(key)
-		response, err := ask(ctx, question, origin)
-		if err != nil {
-			response = question.Fail(err)
-		}
-		if ctx.Err() == nil {
-			_ = p.link.Send(ctx, response.WithID(question.ID), origin) // A broken link closes the peer.
-		}
-	})
-}
-
-func ask(ctx context.Context, question *protocol.Message, origin *host.Call) (*protocol.Message, error) {
-	switch {
-	case question.Method == protocol.MethodPing:
-		return question.Reply(nil), nil
-	case origin == nil:
-		return nil, errors.New("no client can be asked: the request names no call, and no call is running or several clients have one")
-	}
-	return origin.Client.Ask(ctx, question)
-}
-
-func (p *Peer) closeQuestion(key string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if cancel := p.questions[key]; cancel != nil {
-		cancel()
-		delete(p.questions, key)
-	}
+	return newest.call
 }

@@ -7,12 +7,14 @@ import (
 	"log/slog"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/host"
+	"github.com/weft-mcp/weft/host/peer"
 	"github.com/weft-mcp/weft/internal/version"
 	"github.com/weft-mcp/weft/protocol"
 )
@@ -34,6 +36,7 @@ type Backend struct {
 	watching chan struct{} // closed once events is set
 	sessions *sessionCache
 	closing  sync.WaitGroup
+	lacks    [protocol.EraCount]atomic.Bool
 }
 
 // New returns the backend of a server, and guards the server's handlers against panics.
@@ -114,11 +117,19 @@ func (b *Backend) Describe(ctx context.Context, caller *bus.Caller) (*bus.Manife
 	for _, caller := range callers {
 		offer, err := b.describeFor(ctx, caller)
 		// A server may lack an era, and one with lists per caller may refuse some callers.
-		if refusal, ok := errors.AsType[*protocol.Error](err); err != nil &&
-			(!ok || refusal.Code != protocol.CodeUnsupportedRevision && !b.options.PerCaller) {
+		switch refusal, refused := errors.AsType[*protocol.Error](err); {
+		case b.lacks[caller.Era()].Load() || refused && refusal.Code == protocol.CodeUnsupportedRevision:
+			if b.lacks[caller.Era()].Store(true); len(callers) == 1 {
+				return nil, host.ErrWrongEra
+			}
+		case err != nil && (!refused || !b.options.PerCaller):
 			return nil, err
 		}
 		*manifest.Offer(caller.Era()) = offer
+	}
+	if caller == nil && peer.IsModernOnly(manifest.Modern[protocol.MethodDiscover]) {
+		b.lacks[protocol.Legacy].Store(true)
+		manifest.Legacy = nil
 	}
 	return manifest, nil
 }
@@ -137,6 +148,9 @@ func (b *Backend) describeFor(ctx context.Context, caller *bus.Caller) (bus.Offe
 
 // Call implements host.Backend.
 func (b *Backend) Call(ctx context.Context, call *host.Call) (*protocol.Message, error) {
+	if b.lacks[call.Caller.Era()].Load() {
+		return nil, host.ErrWrongEra
+	}
 	s := b.sessions.acquire(call.Caller, func() *session {
 		audience := call.Caller.Audience
 		return b.newSession(call.Caller, func(notification *protocol.Message) {

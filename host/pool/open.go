@@ -1,0 +1,252 @@
+package pool
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/host"
+	"github.com/weft-mcp/weft/host/peer"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+const (
+	shortestBackOff, longestBackOff = 100 * time.Millisecond, 10 * time.Second
+	// A caller waits out a back-off of up to maxBackOffWait, and is refused during a longer one.
+	maxBackOffWait = 2 * time.Second
+	// stableAfter is how long a connection must last for its end not to lengthen the back-off.
+	stableAfter = 10 * time.Second
+	// discoverPatience is how long server/discover may go unanswered before initialize is tried.
+	// If that is answered, the server has started, and gets secondPatience for another.
+	discoverPatience, secondPatience = 2 * time.Second, 500 * time.Millisecond
+	remotePatience                   = 5 * time.Second
+)
+
+// setback is why an owner's next connection must wait.
+type setback struct {
+	cause error
+	wait  time.Duration
+	until time.Time
+}
+
+// opening is the plan for one connection.
+type opening struct {
+	era       protocol.Era
+	keys      [protocol.EraCount]key
+	clients   [protocol.EraCount]protocol.Client
+	notBefore time.Time
+	replaces  []*conn
+	patience  time.Duration // for server/discover, or 0
+}
+
+// start adds a connection, which opens in the background. It needs the lock.
+func (p *Pool) start(k key, caller *bus.Caller) (*conn, error) {
+	last, _ := p.setbacks.Get(k.owner)
+	if time.Until(last.until) > maxBackOffWait {
+		return nil, startError{last.cause}
+	}
+	replaces, err := p.makeRoom(k)
+	if err != nil {
+		return nil, err
+	}
+	plan := &opening{era: k.era, notBefore: last.until, replaces: replaces}
+	for era := range protocol.EraCount {
+		plan.keys[era], plan.clients[era] = p.keyFor(caller, era), p.introduction(caller, era)
+	}
+	if k.era == protocol.Modern && !p.isModern && p.options.Only == nil {
+		if plan.patience = discoverPatience; p.options.Remote {
+			plan.patience = remotePatience
+		}
+	}
+	ctx, stop := context.WithCancel(p.life)
+	c := &conn{
+		pool: p, user: cmp.Or(k.owner.User, bus.Anonymous), key: k, stop: stop, ready: make(chan struct{}), ended: make(chan struct{}),
+		callers: map[bus.Audience]struct{}{}, listings: map[string]listing{},
+	}
+	if p.options.ClientRoots && p.isolation != bus.Shared {
+		c.rootsQuestions = make(chan *heldQuestion, 4)
+	}
+	p.conns[k] = c
+	p.group.Go(func() {
+		defer close(c.ended)
+		defer stop()
+		c.run(ctx, plan)
+	})
+	return c, nil
+}
+
+// run is the life of a connection.
+func (c *conn) run(ctx context.Context, plan *opening) {
+	for _, old := range plan.replaces {
+		<-old.ended
+	}
+	select {
+	case <-time.After(time.Until(plan.notBefore)):
+	case <-ctx.Done():
+	}
+	began := time.Now()
+	if err := c.open(ctx, plan); err != nil {
+		c.err = startError{err}
+		c.end(ctx, err, 0)
+		close(c.ready)
+		return
+	}
+	c.opened(ctx, plan)
+	select {
+	case <-ctx.Done():
+		_ = c.link.Close()
+		c.end(ctx, nil, 0)
+	case <-c.peer.Done():
+		// Callers must not find it while its processes are being ended.
+		c.end(ctx, errors.New("the server keeps ending soon after its start"), time.Since(began))
+		c.pool.options.Log.Warn("lost the server", "cause", c.link.Close())
+	}
+}
+
+// open tries the planned era, and then the other if the server refuses, ignores or dies on that.
+func (c *conn) open(ctx context.Context, plan *opening) (err error) {
+	options := c.pool.options
+	ctx, cancel := context.WithTimeoutCause(ctx, options.StartTimeout,
+		fmt.Errorf(`the server did not answer its handshake within %v ("start_timeout")`, options.StartTimeout))
+	defer cancel()
+	if err := c.dial(ctx); err != nil {
+		return err
+	}
+	if err = c.greet(ctx, plan, plan.era, plan.patience); err != nil && options.Only == nil && ctx.Err() == nil {
+		err = c.fallBack(ctx, plan, err)
+	}
+	if err != nil {
+		died := c.peer.Err() != nil
+		if report := c.link.Close(); died && report != nil {
+			return report
+		} else if report != nil {
+			return fmt.Errorf("%w; %w", err, report)
+		}
+	}
+	return err
+}
+
+func (c *conn) fallBack(ctx context.Context, plan *opening, first error) error {
+	switch died := c.peer.Err() != nil; {
+	case died && plan.era == protocol.Modern:
+		_ = c.link.Close()
+		if err := c.dial(ctx); err != nil {
+			return err
+		}
+		return c.greet(ctx, plan, protocol.Legacy, 0)
+	case died || !isRefusal(first):
+		return first
+	}
+	err := c.greet(ctx, plan, plan.era.Other(), 0)
+	switch {
+	case errors.Is(first, errIgnored) && err == nil:
+		_ = c.greet(ctx, plan, protocol.Modern, secondPatience) // It may only have been slow to start.
+	case errors.Is(first, errIgnored) && isRefusal(err):
+		return c.greet(ctx, plan, protocol.Modern, 0)
+	case isRefusal(err):
+		return fmt.Errorf("the server refuses both handshakes: %s: %w; %s: %w", plan.era.Hello(), first, plan.era.Other().Hello(), err)
+	case err != nil && c.peer.Err() != nil && plan.era == protocol.Modern:
+		return c.fallBack(ctx, plan, err) // Some die just after they have refused.
+	}
+	return err
+}
+
+var errIgnored = protocol.Errorf(protocol.CodeMethodNotFound, "the server ignores %s", protocol.MethodDiscover)
+
+// isRefusal tells a server's own "no" from a failure to reach it.
+func isRefusal(err error) bool {
+	coded, ok := errors.AsType[*protocol.Error](err)
+	return ok && coded.Reason == ""
+}
+
+func (c *conn) dial(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	link, err := c.pool.options.Dial(c.user, peer.Options{Notice: c.notice, Question: c.question})
+	if err == nil {
+		c.link, c.peer = link, link.Peer()
+	}
+	return err
+}
+
+func (c *conn) greet(ctx context.Context, plan *opening, era protocol.Era, patience time.Duration) error {
+	if patience > 0 {
+		var cancel func()
+		ctx, cancel = context.WithTimeoutCause(ctx, patience, errIgnored)
+		defer cancel()
+	}
+	if err := c.peer.OpenAs(ctx, plan.clients[era]); err != nil {
+		return err
+	}
+	c.era = era
+	if era == protocol.Legacy && (c.rootsQuestions != nil || c.pool.options.Roots != nil) {
+		c.roundTrip(ctx)
+	}
+	return nil
+}
+
+// opened notes what the handshake has shown, and lets the callers in.
+func (c *conn) opened(ctx context.Context, plan *opening) {
+	p := c.pool
+	c.peer.ListenForChanges(func() { c.listsChanged() })
+	if c.era == protocol.Modern && p.options.Remote {
+		// The link learns from the list of tools which arguments go into headers too.
+		ctx, cancel := context.WithTimeout(ctx, p.options.StartTimeout)
+		defer cancel()
+		_, _ = c.peer.Describe(ctx, nil)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	c.lastUsed = time.Now()
+	if c.era == protocol.Modern {
+		p.isModern = true
+		p.lacks[protocol.Legacy] = p.lacks[protocol.Legacy] || peer.IsModernOnly(c.peer.Hello())
+	}
+	if c.era != plan.era {
+		p.lacks[plan.era], p.lacks[c.era] = true, false
+		if clear(c.callers); p.conns[plan.keys[c.era]] == nil && p.conns[c.key] == c {
+			p.move(c, plan.keys[c.era])
+		} else {
+			p.retire(c)
+		}
+	}
+	close(c.ready)
+}
+
+// end takes a connection out of the pool. Unless the pool has stopped it, that is a setback.
+func (c *conn) end(ctx context.Context, cause error, lasted time.Duration) {
+	p := c.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.forget(c)
+	owner := c.key.owner
+	if c.diverged {
+		p.tellOfLists(owner, protocol.Tools, protocol.Prompts, protocol.Resources)
+	}
+	if ctx.Err() != nil {
+		return
+	}
+	last, _ := p.setbacks.Get(owner)
+	if lasted > stableAfter {
+		last = setback{}
+	}
+	if c.err != nil && owner.User != "" && (last.cause == nil || last.cause.Error() != cause.Error()) {
+		p.options.Log.Error("the server cannot start for a user", "user", owner.User, "cause", cause)
+	}
+	wait := min(max(2*last.wait, shortestBackOff), longestBackOff)
+	if errors.Is(cause, host.ErrNotStarted) || p.options.Remote {
+		wait = min(wait, maxBackOffWait/2) // Trying costs one request.
+	}
+	p.setbacks.Add(owner, setback{cause, wait, time.Now().Add(wait)})
+	if c.err == nil {
+		p.bereave(c)
+	}
+	// With no connection left, the host's next Describe restarts the server or reports why it cannot.
+	if (owner.User == "" || len(p.conns) == 0 && !p.options.Personal) && (c.err == nil || owner.User != "") {
+		p.describeAgain()
+	}
+}

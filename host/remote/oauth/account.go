@@ -1,0 +1,143 @@
+package oauth
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/auth/extauth"
+	"github.com/modelcontextprotocol/go-sdk/oauthex"
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/clientcredentials"
+)
+
+const requestTimeout = 30 * time.Second
+
+var client = &http.Client{Timeout: requestTimeout}
+
+// Account is the worker's standing with one server. It implements remote.Authorizer.
+type Account struct {
+	Name, URL string
+	// ClientID and ClientSecret name a client that is registered already. With both, and no sign-in, it signs in as itself.
+	ClientID, ClientSecret string
+	// Scopes, if set, replace those that the server suggests for a sign-in.
+	Scopes []string
+	// CallbackPort is where a sign-in's browser comes back to, or 0 for any port.
+	CallbackPort int
+
+	mu    sync.Mutex
+	token *oauth2.Token
+}
+
+// Token implements remote.Authorizer. Without a valid token the server answers 401, which leads to Renew.
+func (a *Account) Token(context.Context) string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.token == nil {
+		a.token = &oauth2.Token{}
+		if stored, _ := a.load(); stored != nil { // Renew reports a file that cannot be read.
+			a.token = stored.Token
+		}
+	}
+	return a.token.AccessToken
+}
+
+// Renew implements remote.Authorizer.
+func (a *Account) Renew(ctx context.Context, refusal *http.Response, refused string) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.token != nil && a.token.AccessToken != refused {
+		return nil
+	}
+	// A refresh that is cut short may have used up the refresh token.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
+	defer cancel()
+	stored, err := a.load()
+	switch {
+	case err != nil:
+	case stored != nil:
+		if stored, err = a.update(ctx, func() (*grant, error) { return a.refresh(ctx, refused) }); stored != nil {
+			a.token = stored.Token
+			return nil
+		}
+	case a.ClientSecret != "":
+		if err = a.signInAsClient(ctx, refusal); err == nil {
+			return nil
+		}
+		return fmt.Errorf(`the client credentials in "oauth" do not work (%s); correct them, or run: worker login %s`, explain(err), a.Name)
+	default:
+		return fmt.Errorf(`it needs a sign-in; run: worker login %s, or give the entry "headers" or client credentials in "oauth"`, a.Name)
+	}
+	return fmt.Errorf("its sign-in cannot be refreshed (%s); run: worker login %s", explain(err), a.Name)
+}
+
+// refresh returns the stored grant if that is newer than the refused token, as after a sign-in or another worker's refresh.
+func (a *Account) refresh(ctx context.Context, refused string) (*grant, error) {
+	stored, err := a.load()
+	switch {
+	case err != nil:
+		return nil, err
+	case stored != nil && stored.Token.AccessToken != refused && stored.Token.Valid():
+		return stored, nil
+	case stored == nil || stored.Token.RefreshToken == "":
+		return nil, errors.New("there is no refresh token")
+	}
+	// MCP wants the resource in every token request, and oauth2.Config cannot add it to a refresh.
+	params := url.Values{"grant_type": {"refresh_token"}, "refresh_token": {stored.Token.RefreshToken}}
+	if stored.Resource != "" {
+		params.Set("resource", stored.Resource)
+	}
+	request := clientcredentials.Config{
+		ClientID: stored.ClientID, ClientSecret: stored.ClientSecret, TokenURL: stored.TokenURL, AuthStyle: stored.AuthStyle, EndpointParams: params,
+	}
+	if stored.Token, err = request.Token(context.WithValue(ctx, oauth2.HTTPClient, client)); err != nil {
+		return nil, err
+	}
+	return stored, nil
+}
+
+func (a *Account) registration() *oauthex.ClientCredentials {
+	if a.ClientID == "" {
+		return nil
+	}
+	registered := &oauthex.ClientCredentials{ClientID: a.ClientID}
+	if a.ClientSecret != "" {
+		registered.ClientSecretAuth = &oauthex.ClientSecretAuth{ClientSecret: a.ClientSecret}
+	}
+	return registered
+}
+
+func (a *Account) signInAsClient(ctx context.Context, refusal *http.Response) error {
+	handler, err := extauth.NewClientCredentialsHandler(&extauth.ClientCredentialsHandlerConfig{Credentials: a.registration(), HTTPClient: client})
+	if err != nil {
+		return err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, a.URL, nil)
+	if err != nil {
+		return errors.New("its URL names no one resource")
+	}
+	if err := handler.Authorize(ctx, request, refusal); err != nil {
+		return err
+	}
+	source, err := handler.TokenSource(ctx)
+	if err != nil {
+		return err
+	}
+	token, err := source.Token()
+	if err == nil {
+		a.token = token
+	}
+	return err
+}
+
+// explain leaves out the body of a token endpoint's answer, which may repeat a secret.
+func explain(err error) string {
+	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
+		return fmt.Sprintf("the authorization server answers %d %.40q", refusal.Response.StatusCode, refusal.ErrorCode)
+	}
+	return err.Error()
+}

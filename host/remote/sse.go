@@ -1,0 +1,71 @@
+package remote
+
+import (
+	"context"
+	"net/http"
+	"strings"
+
+	"github.com/weft-mcp/weft/protocol"
+)
+
+// openSSE starts a session of the HTTP+SSE transport, which lasts as long as its stream, and sends initialize.
+func (l *Link) openSSE(ctx context.Context, hello *protocol.Message) error {
+	streaming, hangUp := context.WithCancel(l.ctx)
+	detach := context.AfterFunc(ctx, hangUp)
+	defer detach()
+	response, err := l.server.Do(streaming, http.MethodGet, l.server.URL.String(), http.Header{"Accept": {eventStream}}, nil)
+	if err != nil {
+		hangUp()
+		return err
+	}
+	if response.StatusCode != http.StatusOK {
+		defer hangUp()
+		defer func() { _ = response.Body.Close() }()
+		return l.server.statusError(response.StatusCode, readErrorBody(response))
+	}
+	endpoints := make(chan string, 1)
+	l.spawn(func() {
+		defer hangUp()
+		defer func() { _ = response.Body.Close() }()
+		isOpen := false
+		_ = new(eventReader).read(response.Body, func(name string, data []byte) {
+			if isOpen {
+				_ = l.peer.ReceiveData(l.ctx, data, nil)
+			} else if target, err := response.Request.URL.Parse(strings.TrimSpace(string(data))); name == "endpoint" && err == nil {
+				isOpen = true
+				endpoints <- target.String()
+			} else if name == "" || name == "message" {
+				hangUp()
+			}
+		})
+		if isOpen {
+			l.end(errSessionLost)
+		}
+	})
+	select {
+	case endpoint := <-endpoints:
+		detach()
+		l.mu.Lock()
+		l.endpoint = endpoint
+		l.mu.Unlock()
+		return l.postToEndpoint(ctx, endpoint, hello)
+	case <-streaming.Done():
+		return protocol.Errorf(protocol.CodeInvalidRequest, `the server of the entry %q sent no "endpoint" event; check its "url" and "type"`, l.server.Name)
+	}
+}
+
+func (l *Link) postToEndpoint(ctx context.Context, endpoint string, message *protocol.Message) error {
+	response, err := l.server.Do(ctx, http.MethodPost, endpoint, http.Header{"Content-Type": {"application/json"}}, message.Append(nil))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	body := readErrorBody(response)
+	switch {
+	case response.StatusCode == http.StatusNotFound:
+		return l.lose()
+	case response.StatusCode >= http.StatusMultipleChoices:
+		return l.server.statusError(response.StatusCode, body)
+	}
+	return nil
+}

@@ -1,0 +1,265 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/agnivade/levenshtein"
+	"github.com/joho/godotenv"
+	"github.com/tailscale/hujson"
+)
+
+// reader reads one entry. It keeps the first error, so that its methods need return none.
+type reader struct {
+	*source
+	entry     hujson.ObjectMember
+	envFile   string
+	variables []string
+	err       error
+	errAt     *hujson.Value
+}
+
+// ownKeys restrict a server, so a slip in one must not pass for a key of the client's.
+var ownKeys = []string{
+	"isolation", "roots", "protocol", "timeout", "start_timeout", "idle_timeout", "max_processes", "inherit_env", "allow", "deny", "disabled",
+}
+
+var types = map[string]string{"stdio": Stdio, "local": Stdio, "http": HTTP, "streamablehttp": HTTP, "sse": SSE, "remote": ""}
+
+func plainKey(key string) string {
+	return strings.NewReplacer("_", "", "-", "").Replace(strings.ToLower(key))
+}
+
+func (r *reader) isDisabled() bool {
+	return slices.ContainsFunc(membersOf(r.entry.Value), func(member hujson.ObjectMember) bool {
+		literal, _ := member.Value.Value.(hujson.Literal)
+		setting := keyOf(member) + "=" + strings.ToLower(literal.String())
+		return setting == "disabled=true" || setting == "enabled=false"
+	})
+}
+
+func (r *reader) read(service string) (*Entry, error) {
+	if _, ok := r.entry.Value.Value.(*hujson.Object); !ok {
+		return nil, errors.New(`it must be an object with a "command" or a "url"`)
+	}
+	e := &Entry{Service: service, Dir: r.workspace}
+	seen := map[string]bool{}
+	for _, member := range membersOf(r.entry.Value) {
+		key := keyOf(member)
+		if seen[key] && !strings.HasPrefix(key, "/") && !strings.HasPrefix(key, "_") { // Such keys serve as comments.
+			r.fail(key, member.Name, "is set twice")
+		}
+		if seen[key] = true; member.Value.Value.Kind() != 'n' {
+			r.readKey(e, key, member.Value)
+		}
+	}
+	if e.Variables = r.variables; r.err != nil {
+		return nil, r.err
+	}
+	if r.envFile != "" {
+		fromFile, err := readEnvFile(r.envFile)
+		if err != nil {
+			return nil, badField("envFile", "%v", err)
+		}
+		maps.Copy(fromFile, e.Env)
+		e.Env = fromFile
+	}
+	return e, e.Check()
+}
+
+func (r *reader) readKey(e *Entry, key string, value hujson.Value) {
+	switch key {
+	case "command":
+		e.Command = expandHome(r.text(key, value))
+	case "args":
+		if value.Value.Kind() != '[' {
+			r.fail(key, value, `must be a list, such as ["-y", "some-server"]`)
+		}
+		e.Args = r.list(key, value, r.text)
+	case "env":
+		e.Env = r.table(key, value)
+	case "envFile":
+		if path := r.text(key, value); path != "" {
+			r.envFile = resolve(path, r.workspace)
+		}
+	case "cwd":
+		e.Dir = resolve(r.text(key, value), r.workspace)
+	case "url", "serverUrl", "httpUrl":
+		e.URL = strings.TrimSpace(r.text(key, value))
+	case "headers":
+		e.Headers = r.table(key, value)
+	case "type":
+		var known bool
+		if e.Type, known = types[plainKey(r.text(key, value))]; !known {
+			r.fail(key, value, "must be stdio, http or sse")
+		}
+	case "oauth", "auth":
+		r.readOAuth(&e.OAuth, value)
+	default:
+		r.readOwnKey(e, key, value)
+	}
+}
+
+func (r *reader) readOwnKey(e *Entry, key string, value hujson.Value) {
+	switch kind := value.Value.Kind(); key {
+	case "isolation":
+		e.Isolation = r.text(key, value)
+	case "protocol":
+		e.Protocol = r.text(key, value)
+	case "roots":
+		roots := r.list(key, value, r.text)
+		if kind != '[' && !slices.Equal(roots, []string{"client"}) && !slices.Equal(roots, []string{"none"}) {
+			r.fail(key, value, `must be "client", "none" or a list of paths`)
+		} else if kind == '[' && len(roots) == 1 && !strings.HasPrefix(roots[0], "file://") {
+			roots[0] = resolve(roots[0], r.workspace) // A folder may be named client.
+		}
+		e.SetRoots(roots, r.workspace)
+	case "timeout":
+		// Clients have this key too, and disagree about its unit.
+		if _, err := strconv.ParseFloat(r.text(key, value), 64); err != nil {
+			e.Timeout = r.duration(key, value)
+		}
+	case "start_timeout":
+		e.StartTimeout = r.duration(key, value)
+	case "idle_timeout":
+		e.IdleTimeout = r.duration(key, value)
+	case "max_processes":
+		e.MaxProcesses = r.number(key, value)
+	case "inherit_env":
+		if kind == 't' {
+			e.InheritEnv = []string{"*"}
+		} else if kind != 'f' {
+			e.InheritEnv = r.list(key, value, r.literal)
+		}
+	case "allow":
+		e.Allow = r.list(key, value, r.literal)
+	case "deny":
+		e.Deny = r.list(key, value, r.literal)
+	case "disabled":
+		if !strings.EqualFold(r.literal(key, value), "false") {
+			r.fail(key, value, "must be true or false")
+		}
+	default:
+		for _, own := range ownKeys {
+			if len(key) < 40 && levenshtein.ComputeDistance(plainKey(key), plainKey(own)) <= 1 {
+				r.fail(key, value, "is unknown; did you mean %q?", own)
+			}
+		}
+	}
+}
+
+func (r *reader) readOAuth(oauth *OAuth, object hujson.Value) {
+	for _, member := range membersOf(object) {
+		switch key, value := keyOf(member), member.Value; plainKey(key) {
+		case "clientid":
+			oauth.ClientID = r.text(key, value)
+		case "clientsecret":
+			oauth.ClientSecret = r.text(key, value)
+		case "callbackport":
+			oauth.CallbackPort = r.number(key, value)
+		case "scopes":
+			oauth.Scopes = strings.Fields(strings.Join(r.list(key, value, r.text), " "))
+		}
+	}
+}
+
+func (r *reader) fail(key string, at hujson.Value, format string, args ...any) {
+	if r.err == nil {
+		r.err, r.errAt = badField(key, format, args...), &at
+	}
+}
+
+// errorLine returns the line of the value or key that an error is about, or else of the entry.
+func (r *reader) errorLine(err error) int {
+	at := r.entry.Name
+	if field, ok := errors.AsType[*fieldError](err); ok {
+		for _, member := range membersOf(r.entry.Value) {
+			if keyOf(member) == field.key {
+				at = member.Name
+			}
+		}
+	}
+	return r.line(*cmp.Or(r.errAt, &at))
+}
+
+// literal returns a string, or a number or truth value as it is written.
+func (r *reader) literal(key string, value hujson.Value) string {
+	literal, ok := value.Value.(hujson.Literal)
+	if !ok || literal.Kind() == 'n' {
+		r.fail(key, value, "needs a string here")
+		return ""
+	}
+	if strings.Contains(literal.String(), userMark) {
+		r.fail(key, value, "holds a NUL character")
+	}
+	return literal.String()
+}
+
+func (r *reader) text(key string, value hujson.Value) string {
+	text, err := r.expand(r.literal(key, value))
+	if err != nil {
+		r.fail(key, value, "%v", err)
+	}
+	return text
+}
+
+// list takes a lone value for a list of one. It never returns nil.
+func (r *reader) list(key string, value hujson.Value, read func(string, hujson.Value) string) []string {
+	array, ok := value.Value.(*hujson.Array)
+	if !ok {
+		return []string{read(key, value)}
+	}
+	texts := []string{}
+	for _, element := range array.Elements {
+		texts = append(texts, read(key, element))
+	}
+	return texts
+}
+
+func (r *reader) table(key string, value hujson.Value) map[string]string {
+	if value.Value.Kind() != '{' {
+		r.fail(key, value, "must be an object of names and values")
+	}
+	table := map[string]string{}
+	for _, member := range membersOf(value) {
+		if member.Value.Value.Kind() != 'n' {
+			table[keyOf(member)] = r.text(key, member.Value)
+		}
+	}
+	return table
+}
+
+func (r *reader) duration(key string, value hujson.Value) time.Duration {
+	duration, err := time.ParseDuration(strings.ReplaceAll(r.text(key, value), " ", ""))
+	if err != nil || duration <= 0 {
+		r.fail(key, value, `must be a time such as "90s" or "5m"`)
+	}
+	return duration
+}
+
+func (r *reader) number(key string, value hujson.Value) int {
+	number, err := strconv.Atoi(r.text(key, value))
+	if err != nil || number < 1 {
+		r.fail(key, value, "must be a whole number above 0")
+	}
+	return number
+}
+
+func readEnvFile(path string) (map[string]string, error) {
+	data, err := readText(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot be read: %w", err)
+	}
+	variables, err := godotenv.UnmarshalBytes(data)
+	if _, nameless := variables[""]; err != nil || nameless {
+		// The parser's message quotes the file, which holds secrets.
+		return nil, fmt.Errorf("names %s, which must have one NAME=value on each line, with its quotes closed", path)
+	}
+	return variables, nil
+}

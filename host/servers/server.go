@@ -1,0 +1,191 @@
+// Package servers hosts existing MCP servers: one, or all that a file names.
+package servers
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/host"
+	"github.com/weft-mcp/weft/host/limits"
+	"github.com/weft-mcp/weft/host/peer"
+	"github.com/weft-mcp/weft/host/pool"
+	"github.com/weft-mcp/weft/host/revisions"
+	"github.com/weft-mcp/weft/host/servers/config"
+	"github.com/weft-mcp/weft/host/stdio"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+// Defaults of an entry.
+const (
+	defaultSilence      = 5 * time.Minute
+	defaultStartTimeout = 2 * time.Minute // npx and uvx download a server at its first start.
+	defaultIdleTimeout  = 30 * time.Minute
+	defaultMaxProcesses = 64
+	defaultMaxSessions  = 1024
+)
+
+// Options say how servers are hosted.
+type Options struct {
+	// Drain is how long running calls may take once the context has ended.
+	Drain time.Duration
+	// OwnURL is the edge in this process, if any. Entries of a file that point at it are skipped.
+	OwnURL string
+}
+
+// Serve hosts one server, whose entry has passed Check, until ctx ends.
+func Serve(ctx context.Context, conn *bus.Conn, entry *config.Entry, options Options) error {
+	s := newServer(entry, conn.Log)
+	return host.Serve(ctx, conn, s.backend(), host.Options{Service: entry.Service, Drain: options.Drain})
+}
+
+// server builds the backend of one entry.
+type server struct {
+	entry  *config.Entry
+	redact func(string) string
+	log    *slog.Logger
+	// extraEnv is added to the environment of its processes.
+	extraEnv []string
+	// onDescribe, if set, sees each manifest for everyone, or nil after a failure. It can reject one.
+	onDescribe func(*bus.Manifest) error
+}
+
+func newServer(entry *config.Entry, log *slog.Logger) *server {
+	return &server{entry: entry, redact: entry.Redactor(), log: log.With("service", entry.Service)}
+}
+
+// backend stacks the wrappers. Translation is outermost, so the rest see each call in the server's era.
+func (s *server) backend() host.Backend {
+	e := s.entry
+	var backend host.Backend = pool.New(s.poolOptions())
+	if !e.ClientRoots {
+		backend = limits.Roots{Backend: backend, Answer: s.roots()}
+	}
+	backend = limits.Timeout{Backend: backend, Limit: cmp.Or(e.Timeout, defaultSilence), OfSilence: e.Timeout == 0}
+	if e.Allow != nil || e.Deny != nil {
+		backend = limits.Tools{Backend: backend, Allow: compile(e.Allow), Deny: compile(e.Deny)}
+	}
+	return revisions.Wrap(reporting{backend, s})
+}
+
+func (s *server) poolOptions() pool.Options {
+	e := s.entry
+	options := pool.Options{
+		Dial: s.startProcess, Isolation: bus.PerUser, Personal: e.IsPersonal(), Roots: s.roots(), ClientRoots: e.ClientRoots, Log: s.log,
+		StartTimeout: cmp.Or(e.StartTimeout, defaultStartTimeout), IdleTimeout: cmp.Or(e.IdleTimeout, defaultIdleTimeout),
+		MaxLinks: cmp.Or(e.MaxProcesses, defaultMaxProcesses),
+	}
+	if e.URL != "" {
+		options.Dial, options.Remote = s.remoteDialer(), true
+		options.Isolation, options.MaxLinks = pool.Auto, cmp.Or(e.MaxProcesses, defaultMaxSessions)
+	}
+	if isolation, ok := map[string]bus.Isolation{"shared": bus.Shared, "user": bus.PerUser, "session": bus.PerSession}[e.Isolation]; ok {
+		options.Isolation = isolation
+	}
+	if era, ok := map[string]protocol.Era{"legacy": protocol.Legacy, "modern": protocol.Modern}[e.Protocol]; ok {
+		options.Only = &era
+	}
+	return options
+}
+
+// roots returns what answers roots/list for a user, or nil if the entry lists none.
+func (s *server) roots() func(user string) protocol.Object {
+	if s.entry.Roots == nil {
+		return nil
+	}
+	return func(user string) protocol.Object {
+		var roots [][]byte
+		for _, uri := range s.entry.For(user).Roots {
+			roots = append(roots, protocol.Object(nil).WithText("uri", uri))
+		}
+		return protocol.Object(nil).With("roots", protocol.Array(roots))
+	}
+}
+
+func compile(patterns []string) []*regexp.Regexp {
+	if patterns == nil {
+		return nil
+	}
+	compiled := make([]*regexp.Regexp, len(patterns))
+	for i, pattern := range patterns {
+		compiled[i] = regexp.MustCompile(pattern)
+	}
+	return compiled
+}
+
+func (s *server) startProcess(user string, options peer.Options) (pool.Link, error) {
+	e := s.entry.For(user)
+	if e.Dir != s.entry.Dir {
+		if err := os.MkdirAll(e.Dir, 0o700); err != nil {
+			return nil, err
+		}
+	}
+	if _, err := os.Stat(cmp.Or(e.Dir, ".")); err != nil {
+		return nil, fmt.Errorf(`its "cwd" cannot be used: %w`, err)
+	}
+	path, args, err := findCommand(e)
+	if err != nil {
+		return nil, errors.New(s.redact(err.Error()))
+	}
+	return stdio.Start(stdio.Command{
+		Path: path, Args: args, Env: append(e.Environment(), s.extraEnv...), Dir: e.Dir, Redact: s.redact, Log: s.log,
+	}, options)
+}
+
+// findCommand looks where the server itself would: in its own directory and on its own PATH.
+func findCommand(e *config.Entry) (path string, args []string, err error) {
+	if path, err = lookUp(e, e.Command); err == nil {
+		return path, e.Args, nil
+	}
+	// Cursor takes a whole command line here.
+	if words := strings.Fields(e.Command); len(words) > 1 && !strings.ContainsAny(e.Command, `"'`) {
+		if path, err := lookUp(e, words[0]); err == nil {
+			return path, append(words[1:], e.Args...), nil
+		}
+	}
+	return "", nil, err
+}
+
+func lookUp(e *config.Entry, command string) (string, error) {
+	if filepath.Base(command) != command {
+		if !filepath.IsAbs(command) && e.Dir != "" {
+			command = filepath.Join(e.Dir, command)
+		}
+		return exec.LookPath(command)
+	}
+	for _, dir := range filepath.SplitList(e.Env["PATH"]) {
+		if path, err := exec.LookPath(filepath.Join(dir, command)); err == nil && filepath.IsAbs(path) {
+			return path, nil
+		}
+	}
+	return exec.LookPath(command)
+}
+
+// reporting keeps secrets out of the problems that the host publishes, which may quote the server.
+type reporting struct {
+	host.Backend
+	server *server
+}
+
+func (r reporting) Describe(ctx context.Context, caller *bus.Caller) (*bus.Manifest, error) {
+	manifest, err := r.Backend.Describe(ctx, caller)
+	if caller != nil {
+		return manifest, err
+	}
+	if r.server.onDescribe != nil {
+		err = cmp.Or(r.server.onDescribe(manifest), err)
+	}
+	if err != nil {
+		return nil, errors.New(r.server.redact(err.Error()))
+	}
+	return manifest, nil
+}
