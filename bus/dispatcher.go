@@ -54,6 +54,12 @@ type Receiver interface {
 	Idle()
 }
 
+// Burster is a Receiver that can pass several messages on at once.
+type Burster interface {
+	// Burst says that messages are about to come back to back or, with false, that they have.
+	Burst(on bool)
+}
+
 // Discard is the Receiver that wants only the response.
 type Discard struct{}
 

@@ -203,6 +203,10 @@ func (x *exchange) consume(receiver Receiver) (*protocol.Message, error) {
 	frames, idle, failure := x.queue, x.idle, x.failure
 	x.queue, x.queued, x.idle = nil, 0, false
 	x.mu.Unlock()
+	if burster, ok := receiver.(Burster); ok && len(frames) > 1 {
+		burster.Burst(true)
+		defer burster.Burst(false)
+	}
 	for _, frame := range frames {
 		if response, err := x.take(frame, receiver); response != nil || err != nil {
 			return response, err

@@ -51,6 +51,7 @@ type Caller struct {
 
 // Sink takes what a client gets before its response. Handle and Follow call it
 // from one goroutine at a time, and never after they return.
+// One that gains from writing several messages at once also implements bus.Burster.
 type Sink interface {
 	// Send passes on a notification or a question. With a nil message it says that
 	// more will come later; eventID, if not empty, is where to resume from.

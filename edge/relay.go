@@ -29,6 +29,14 @@ func (r *relay) Idle() {
 	r.sink.Idle()
 }
 
+func (r *relay) Burst(on bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if burster, ok := r.sink.(bus.Burster); ok {
+		burster.Burst(on)
+	}
+}
+
 func (r *relay) send(eventID string, message *protocol.Message) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()

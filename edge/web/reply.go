@@ -18,6 +18,7 @@ const (
 	keepAliveAfter = 10 * time.Second
 	// stallTimeout is how long a client may take to read each part of what it is sent.
 	stallTimeout = 30 * time.Second
+	smallWrite   = 4 << 10
 	writePart    = 1 << 20
 	// abandonAfter is how long a legacy call runs on with nobody connected to it.
 	abandonAfter = 10 * time.Minute
@@ -35,6 +36,8 @@ type reply struct {
 	mustStream bool
 
 	streaming  bool
+	inBurst    bool
+	unflushed  bool
 	hasEventID bool
 	lastWrite  time.Time
 	broken     error
@@ -117,19 +120,35 @@ func (out *reply) writeEvent(before string, message *protocol.Message, after str
 		out.streaming = true
 		startEvents(w)
 	}
-	// The writer keeps its first error, which Flush then returns.
-	paced := pacedWriter{w}
-	_, _ = io.WriteString(paced, before)
+	// The writer keeps its first error, which flush then finds.
+	var to io.Writer = w
+	if !out.unflushed || message != nil && message.Size() > smallWrite {
+		to = pacedWriter{w}
+	}
+	_, _ = io.WriteString(to, before)
 	if message != nil {
-		_, _ = message.WriteTo(paced)
+		_, _ = message.WriteTo(to)
 	}
 	_, _ = io.WriteString(w, after)
-	controller := http.NewResponseController(w)
-	if out.broken = controller.Flush(); out.broken == nil {
+	if out.unflushed = true; !out.inBurst {
+		out.flush()
+	}
+	return out.broken
+}
+
+// Burst implements bus.Burster, so that many events take one system call.
+func (out *reply) Burst(on bool) {
+	if out.inBurst = on; !on && out.unflushed {
+		out.flush()
+	}
+}
+
+func (out *reply) flush() {
+	controller := http.NewResponseController(out.request.w)
+	if out.unflushed, out.broken = false, controller.Flush(); out.broken == nil {
 		out.lastWrite = time.Now()
 		_ = controller.SetWriteDeadline(time.Time{})
 	}
-	return out.broken
 }
 
 func startEvents(w http.ResponseWriter) {
@@ -146,7 +165,7 @@ func writeJSON(w http.ResponseWriter, status int, response *protocol.Message) {
 	}
 	w.WriteHeader(status)
 	// A client that has gone needs no answer. A small one fits the socket's buffer, and cannot stall.
-	if size < 4<<10 {
+	if size <= smallWrite {
 		_, _ = response.WriteTo(w)
 	} else {
 		_, _ = response.WriteTo(pacedWriter{w})
