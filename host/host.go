@@ -95,6 +95,10 @@ func Serve(ctx context.Context, conn *bus.Conn, backend Backend, options Options
 		return err
 	}
 	defer stopRoll()
+	if err := conn.CheckWorker(ctx, in.address); err != nil {
+		stopWork()
+		return err
+	}
 
 	failed := make(chan error, 1)
 	background.Go(func() { failed <- backend.Watch(life, in.presence) })

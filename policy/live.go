@@ -31,6 +31,9 @@ func Open(path string) (l *Live, err error) {
 		if l.content, err = os.ReadFile(path); err != nil {
 			return nil, err
 		}
+		if len(bytes.TrimSpace(l.content)) == 0 {
+			return nil, fmt.Errorf(`%s is empty, which would let everyone call everything; write "{}" in it if you mean that`, path)
+		}
 	}
 	p, err := Parse(l.content)
 	if err != nil {

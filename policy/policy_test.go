@@ -3,6 +3,8 @@ package policy_test
 import (
 	"crypto/sha256"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -29,6 +31,7 @@ func item(name string, effect policy.Effect) policy.Item {
 }
 
 var mistakes = map[string]string{
+	"roles:\n\tr: {}":                                               `line 2: .* rather than tabs`,
 	"rolez: {}":                                                     `line 1: unknown key "rolez"`,
 	"roles:\n  r:\n    denny: [a__b]":                               `line 3: unknown key "denny"`,
 	"roles:\n  r: {}\n  r: {}":                                      `line 3: mapping key "r" already defined`,
@@ -62,6 +65,13 @@ func TestMistakesNameTheirLine(t *testing.T) {
 			assert.Regexp(t, "^"+complaint, err.Error())
 		}
 	}
+}
+
+func TestAnEmptyFileIsRefused(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "weft.yaml")
+	require.NoError(t, os.WriteFile(path, []byte("\n"), 0o600))
+	_, err := policy.Open(path)
+	assert.ErrorContains(t, err, "is empty")
 }
 
 func FuzzParse(f *testing.F) {
@@ -117,7 +127,7 @@ func TestOtherSpellingsOfAURIDoNotDodgeARule(t *testing.T) {
 	for uri, want := range map[string]bool{
 		"file:///srv/a%20b/": true, "file:///srv/{+path}": true, "file:///srv/../etc/passwd": false, "file:///srv/%2e%2E/etc/passwd": false,
 		`file:///srv/..\etc`: false, "file:///srv/%6bey": false, "file:///srv/./key": false, "file:/srv//key": false,
-		"file://localhost/srv/key": false, "file:///srv/key?x#y": false, "file:///srv/k\tey ": false,
+		"file://localhost/srv/key": false, "file:///srv/key?x#y": false, "file:///srv/k\tey": false,
 	} {
 		assert.Equal(t, want, rights.Decide(nil, item("fs__"+uri, policy.ReadsURI)).Allowed, uri)
 	}

@@ -128,6 +128,17 @@ var (
 	wrongType = regexp.MustCompile(`(?s)cannot unmarshal .* into (\[\])?.*`)
 )
 
+const quoteHint = "a value with * or ${...} in it needs quotes"
+
+// syntaxHints name the usual cause of what the YAML library says.
+var syntaxHints = map[string]string{
+	"alphabetic or numeric":          quoteHint,
+	"unknown anchor":                 quoteHint,
+	"expected ','":                   quoteHint,
+	"cannot start any token":         "indent with spaces rather than tabs, and remove any ``` lines",
+	"mapping values are not allowed": `check the indentation, and that a plain space follows each ":" here and on the line before`,
+}
+
 // plainly words the YAML library's errors without Go's types.
 func plainly(err error) error {
 	problems, ok := errors.AsType[*yaml.TypeError](err)
@@ -136,9 +147,10 @@ func plainly(err error) error {
 		if !strings.HasPrefix(message, "line ") && !strings.Contains(message, "UTF") {
 			message = "line 1 or later: " + message
 		}
-		if strings.Contains(message, "alphabetic or numeric") || strings.Contains(message, "unknown anchor") ||
-			strings.Contains(message, "expected ','") {
-			message += `; a value with * or ${...} in it needs quotes`
+		for symptom, hint := range syntaxHints {
+			if strings.Contains(message, symptom) {
+				message += "; " + hint
+			}
 		}
 		return errors.New(message)
 	}
