@@ -4,7 +4,7 @@ build:
 	CGO_ENABLED=0 go build -o bin/ ./cmd/...
 
 demo: build
-	@go build -o bin/ ./examples/service ./internal/demo
+	@go build -o bin/ ./examples/service ./examples/iot ./internal/demo
 	@exec bin/demo
 
 # Tests mostly wait for other processes, so more run at once than there are cores.
@@ -28,7 +28,7 @@ lint: node_modules/.package-lock.json
 	npx tsc
 
 bench: build
-	go build -o bin/ ./bench
+	go build -o bin/ ./bench ./examples/iot
 	bin/bench $(BENCH)
 
 # VERSION defaults to git's. PLATFORMS, such as "linux/amd64 darwin/arm64", defaults to all.

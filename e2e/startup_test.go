@@ -89,12 +89,13 @@ func TestDemoLeavesNothingBehind(t *testing.T) {
 	const module = "github.com/weft-mcp/weft/"
 	bin := filepath.Dir(testbed.Program(t, testbed.EdgeProgram))
 	testbed.Program(t, module+"examples/service")
+	testbed.Program(t, iotProgram)
 	testbed.Program(t, module+"internal/demo")
 	cmd := exec.CommandContext(context.Background(), filepath.Join(bin, "demo"))
 	scratch := t.TempDir()
 	cmd.Env = append(os.Environ(), "TMPDIR="+scratch)
 	demo := testbed.Start(t, cmd)
-	address := demo.Await(`(?s)Hello, Weft!.*"url": "http://(\S+)/mcp".*Ctrl-C`)
+	address := demo.Await(`(?s)Hello, Weft!.*thermostat__read.*"ok":3.*"url": "http://(\S+)/mcp".*Ctrl-C`)
 	assert.Contains(t, testbed.Connect(t, "http://"+address+"/mcp", testbed.Modern, nil).ToolNames(), "example__greet")
 
 	demo.Signal(os.Interrupt)

@@ -72,7 +72,8 @@ func StartBroker(ctx context.Context, options BrokerOptions) (*Broker, error) {
 	defer close(b.started)
 	b.Server, err = run(ctx, "MQTT broker", &server.Options{
 		DontListen: true, NoSigs: true, JetStream: true, StoreDir: options.Data,
-		MaxPayload: 8 << 20, MaxSubs: 64, MaxConn: 1 << 17, CustomClientAuthentication: b,
+		// A starting bridge gets every hello at once.
+		MaxPending: 512 << 20, MaxPayload: 8 << 20, MaxSubs: 64, MaxConn: 1 << 17, CustomClientAuthentication: b,
 		MQTT: server.MQTTOpts{Host: host, Port: port, AuthTimeout: 10},
 	}, options.Log)
 	if err != nil {

@@ -21,6 +21,7 @@ type flags struct {
 	httpFlags
 	stdioFlags
 	serversFlags
+	mqttFlags
 	policyFlags
 	busFlags
 	Drain time.Duration `default:"30s" help:"How long running calls may take after a signal to stop."`
@@ -95,6 +96,11 @@ func (f *flags) Serve(ctx context.Context, log *slog.Logger) (err error) {
 	}
 	defer e.Close()
 	defer hostServers(ctx, file, conn, e)()
+	stopDevices, err := f.acceptDevices(ctx, conn, rules, log)
+	if err != nil {
+		return err
+	}
+	defer stopDevices()
 	hub := duplex.NewHub(e, f.Drain)
 	where, err := door.open(ctx, e, conn, hub)
 	if err != nil {

@@ -16,13 +16,14 @@ import (
 
 type flags struct {
 	serverFlags
+	mqttFlags
 	cli.Bus
 	Drain time.Duration `default:"30s" help:"How long running calls may take after a signal to stop."`
 	cli.Common
 }
 
 func main() {
-	os.Exit(cli.Main("worker", "Hosts existing MCP servers on a Weft fabric.\n\n"+
+	os.Exit(cli.Main("worker", "Hosts existing MCP servers, or bridges MQTT devices, on a Weft fabric.\n\n"+
 		"To sign in to a remote server that needs OAuth, run once: worker login NAME --servers FILE (or --url URL)", &flags{}))
 }
 
@@ -32,7 +33,7 @@ type source func(ctx context.Context, conn *bus.Conn) error
 // sources checks the flags, before the wait for a bus. Each kind returns nil if it is not asked for.
 func (f *flags) sources() ([]source, error) {
 	var sources []source
-	for _, kind := range []func() (source, error){f.oneServer, f.serversFile} {
+	for _, kind := range []func() (source, error){f.oneServer, f.serversFile, f.devices} {
 		found, err := kind()
 		if err != nil {
 			return nil, err
@@ -42,7 +43,7 @@ func (f *flags) sources() ([]source, error) {
 		}
 	}
 	if sources == nil {
-		return nil, errors.New("nothing to host: pass --servers FILE, --name NAME -- COMMAND, or --name NAME --url URL (see --help)")
+		return nil, errors.New("nothing to host: pass --servers FILE, --name NAME -- COMMAND, --name NAME --url URL, or --mqtt URL (see --help)")
 	}
 	return sources, nil
 }

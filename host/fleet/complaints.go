@@ -10,10 +10,13 @@ import (
 	"golang.org/x/time/rate"
 )
 
-const (
-	repeatComplaintAfter = time.Minute
-	maxComplaints        = 4096
-)
+const repeatComplaintAfter = time.Minute
+
+// newRecent returns a map that keeps its latest few thousand entries.
+func newRecent[K comparable, V any]() *simplelru.LRU[K, V] {
+	recent, _ := simplelru.NewLRU[K, V](4096, nil) // It fails only for a size below 1.
+	return recent
+}
 
 // complaints logs what is wrong with a device once, however often it happens.
 type complaints struct {
@@ -28,8 +31,7 @@ type complaints struct {
 type complaint struct{ device, what string }
 
 func newComplaints(log *slog.Logger) *complaints {
-	logged, _ := simplelru.NewLRU[complaint, time.Time](maxComplaints, nil) // It fails only for a size below 1.
-	return &complaints{log: log, logged: logged, lines: rate.NewLimiter(5, 100)}
+	return &complaints{log: log, logged: newRecent[complaint, time.Time](), lines: rate.NewLimiter(5, 100)}
 }
 
 // report does nothing if cause is nil.

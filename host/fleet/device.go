@@ -27,20 +27,23 @@ type device struct {
 	profile *profile
 	// registered says that the broker holds the device's hello.
 	registered bool
-	// mustBeAsked says that the hello has no tools, and met that an interview has made up for it.
-	mustBeAsked, met bool
-	interviewing     bool
+	// mustBeAsked says that the hello has no tools. Met is nil until an interview has made up for it.
+	mustBeAsked  bool
+	met          *greeting
+	interviewing bool
+	relistAt     time.Time // zero unless the device has said that its lists changed
 	// epoch counts what makes the result of a running interview out of date.
 	epoch int
 
-	state    state
-	checked  chan struct{} // closed when checking ends
-	seen     time.Time
-	probeAt  time.Time
-	answerBy time.Time // zero unless a probe is out
-	backoff  time.Duration
+	state     state
+	checked   chan struct{} // closed when checking ends
+	checkedAt time.Time     // when it began
+	seen      time.Time
+	probeAt   time.Time
+	answerBy  time.Time // zero unless a probe is out
+	backoff   time.Duration
 
-	hellos, messages *rate.Limiter
+	hellos, messages, strays *rate.Limiter
 	// deferred is the latest hello of a device that sends too many.
 	deferred *hello
 
@@ -49,7 +52,10 @@ type device struct {
 }
 
 func newDevice(at Address) *device {
-	return &device{Address: at, hellos: rate.NewLimiter(helloRate, helloBurst), messages: rate.NewLimiter(messageRate, messageBurst)}
+	return &device{
+		Address: at, hellos: rate.NewLimiter(helloRate, helloBurst),
+		messages: rate.NewLimiter(messageRate, messageBurst), strays: rate.NewLimiter(strayRate, strayRate),
+	}
 }
 
 func (d *device) enter(next state) {
@@ -57,7 +63,7 @@ func (d *device) enter(next state) {
 	case next == d.state:
 		return
 	case next == checking:
-		d.checked = make(chan struct{})
+		d.checked, d.checkedAt = make(chan struct{}), time.Now()
 	case d.state == checking:
 		close(d.checked)
 	}
@@ -72,7 +78,7 @@ func (d *device) goOffline(why string, wait time.Duration) {
 	d.enter(offline)
 	d.epoch++
 	d.backoff = min(max(2*d.backoff, firstBackoff, wait), idleProbe)
-	d.met, d.answerBy, d.probeAt = false, time.Time{}, time.Now().Add(d.backoff)
+	d.met, d.relistAt, d.answerBy, d.probeAt = nil, time.Time{}, time.Time{}, time.Now().Add(d.backoff)
 	for id, waiting := range d.requests {
 		delete(d.requests, id)
 		waiting.done <- outcome{err: protocol.Failuref(protocol.OutcomeUnknown,
@@ -80,7 +86,7 @@ func (d *device) goOffline(why string, wait time.Duration) {
 	}
 }
 
-func (d *device) needsInterview() bool { return d.mustBeAsked && !d.met }
+func (d *device) needsInterview() bool { return d.mustBeAsked && d.met == nil }
 
 func (d *device) has(labels map[string]string) bool {
 	for key, want := range labels {

@@ -16,10 +16,11 @@ import (
 const (
 	// A fan-out has at most fanOutWindow new commands out, which a broker's queue
 	// can take. One that is unanswered after slowAfter makes room for the next, so
-	// that slow devices hold up no other, until fanOutLimit are out in all.
+	// that slow devices hold up no other, until fanOutLimit, or fanOutBytes, are out in all.
 	fanOutWindow = 256
 	slowAfter    = 100 * time.Millisecond
 	fanOutLimit  = 8192
+	fanOutBytes  = 16 << 20
 
 	progressInterval = 100 * time.Millisecond
 )
@@ -39,7 +40,7 @@ func (f *fleet) fanOut(ctx context.Context, call *host.Call, name string, argume
 	entries := make(chan entry, fanOutWindow)
 	go func() {
 		defer close(entries)
-		paced(ctx, ids, func(id string) {
+		paced(ctx, ids, min(fanOutLimit, 1+fanOutBytes/len(arguments)), func(id string) {
 			var response *protocol.Message
 			d, err := f.lookup(call.Caller, id)
 			if err == nil {
@@ -63,11 +64,11 @@ func (f *fleet) fanOut(ctx context.Context, call *host.Call, name string, argume
 	return sum.result(lacking), nil
 }
 
-// paced runs work for each id until ctx ends, and waits for all that it started.
-func paced(ctx context.Context, ids []string, work func(id string)) {
+// paced runs work for each id, most at a time, until ctx ends. It waits for all that it started.
+func paced(ctx context.Context, ids []string, most int, work func(id string)) {
 	var group sync.WaitGroup
 	defer group.Wait()
-	window, limit := make(chan struct{}, fanOutWindow), make(chan struct{}, fanOutLimit)
+	window, limit := make(chan struct{}, fanOutWindow), make(chan struct{}, most)
 	for _, id := range ids {
 		for _, slots := range []chan struct{}{limit, window} {
 			select {

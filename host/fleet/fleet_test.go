@@ -149,7 +149,7 @@ func TestSlowDevicesHoldUpNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		var started atomic.Int64
-		go paced(ctx, make([]string, 2*fanOutLimit), func(string) {
+		go paced(ctx, make([]string, 2*fanOutLimit), fanOutLimit, func(string) {
 			started.Add(1)
 			<-ctx.Done()
 		})
@@ -196,5 +196,22 @@ func TestSilenceAndAnswersDecideWhoIsOnline(t *testing.T) {
 		time.Sleep(keepUnregistered)
 		r.sweep(time.Now())
 		assert.Empty(t, r.devices)
+	})
+}
+
+func TestLeavingDoesNotRenewTheAllowanceOfHellos(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, link := newTestRegistry()
+		from, removals := Address{Link: link, ID: "d"}, 0
+		for range 100 {
+			r.Hello(from, []byte(`{"kind":"k","tools":[]}`), false)
+			if r.Forget(from); len(r.devices) == 0 {
+				removals++
+			}
+		}
+		assert.Equal(t, helloBurst/2, removals)
+		time.Sleep(time.Second)
+		r.sweep(time.Now())
+		assert.Empty(t, r.devices, "its last word counts")
 	})
 }

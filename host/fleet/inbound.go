@@ -13,13 +13,15 @@ import (
 const (
 	helloRate, helloBurst     = 1, 10
 	messageRate, messageBurst = 200, 1000
-	maxMessageSize            = 8 << 20
+	// strayRate is for answers that may be to other bridges, and for all devices that have no hello.
+	strayRate      = 2000
+	maxMessageSize = 8 << 20
 )
 
 var (
 	errOtherDialect = errors.New("a device of the other dialect has this id")
 	errFlapping     = fmt.Errorf("it sends more than %d hello a second; only the latest counts", helloRate)
-	errFlood        = fmt.Errorf("it sends more than %d messages a second unasked; the rest are dropped", messageRate)
+	errFlood        = errors.New("it sends too many messages a second; the excess is dropped")
 	errHugeMessage  = protocol.Failuref(protocol.TooLarge, "the device sent a message of more than %d MiB", maxMessageSize>>20)
 )
 
@@ -44,20 +46,32 @@ func (r *Registry) Hello(from Address, payload []byte, isRetained bool) {
 	d := r.devices[from.ID]
 	if d == nil {
 		d = newDevice(from)
+		if hellos, ok := r.departed.Get(from.ID); ok {
+			d.hellos = hellos
+		}
 	}
-	switch {
-	case d.Link != from.Link:
+	if d.Link != from.Link {
 		r.complaints.report(from.ID, "ignoring a device", errOtherDialect)
-	case d.hellos.Allow():
-		r.accept(d, h)
-	default:
-		d.deferred = h
-		r.complaints.report(from.ID, "a device is flapping", errFlapping)
+		return
 	}
+	r.pace(d, h)
+}
+
+// pace accepts a hello now or, from a device that flaps, leaves it to a sweep.
+func (r *Registry) pace(d *device, h *hello) {
+	if d.hellos.Allow() || d.fleet == nil {
+		r.accept(d, h)
+		return
+	}
+	d.deferred = h
+	r.complaints.report(d.ID, "a device is flapping", errFlapping)
 }
 
 func (r *Registry) accept(d *device, h *hello) {
-	d.deferred = nil
+	if d.deferred = nil; h.kind == "" {
+		r.forget(d)
+		return
+	}
 	offered := h.profile
 	if offered == nil && d.mustBeAsked && d.fleet.kind == h.kind {
 		offered = d.profile // until it has been asked again
@@ -69,12 +83,16 @@ func (r *Registry) accept(d *device, h *hello) {
 	if h.profile != nil {
 		r.complaints.report(d.ID, "leaving out part of a device's lists", h.profile.skipped)
 	}
+	if d.mustBeAsked && h.profile != nil {
+		d.epoch++
+		d.relistAt = time.Time{}
+	}
 	d.Name, d.labels, d.mustBeAsked, d.registered = h.from.Name, h.labels, h.profile == nil, true
 	switch {
 	case h.isFresh:
 		// The device may have restarted, and then knows nothing of the bridge.
 		d.epoch++
-		d.met = false
+		d.met, d.relistAt = nil, time.Time{}
 		d.enter(offline)
 		r.heard(d)
 	case d.state == offline:
@@ -112,7 +130,7 @@ func (r *Registry) Forget(from Address) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if d := r.known(from); d != nil {
-		r.forget(d)
+		r.pace(d, &hello{})
 	}
 }
 
@@ -146,21 +164,25 @@ func (r *Registry) Receive(from Address, payload []byte) {
 }
 
 // admit counts a message as a sign of life, and returns its sender unless that is
-// unknown or floods. Answers have no rate, because other bridges' calls cause them too.
+// unknown or floods. It only glances at the payload, so that a flood costs little.
 func (r *Registry) admit(from Address, payload []byte) *device {
-	isAnswer := bytes.Contains(payload, []byte(`"id"`)) && (bytes.Contains(payload, []byte(`"result"`)) || bytes.Contains(payload, []byte(`"error"`)))
+	has := func(key string) bool { return bytes.Contains(payload, []byte(key)) }
+	mayBeAnswer := has(`"id"`) && (has(`"result"`) || has(`"error"`))
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	d := r.known(from)
-	if d == nil {
-		return nil
+	d, allowance := r.known(from), r.strangers
+	if d != nil {
+		r.heard(d)
+		switch {
+		case !mayBeAnswer:
+			allowance = d.messages
+		case len(d.requests) == 0:
+			allowance = d.strays
+		default:
+			return d
+		}
 	}
-	r.heard(d)
-	switch {
-	case isAnswer && len(d.requests) == 0:
-		return nil
-	case isAnswer, d.messages.Allow():
-	default:
+	if !allowance.Allow() {
 		r.complaints.report(from.ID, "a device is flooding", errFlood)
 		return nil
 	}
@@ -171,8 +193,9 @@ func (d *device) notice(notification *protocol.Message) {
 	_, isListChange := protocol.KindChangedBy(notification.Method)
 	switch {
 	case isListChange && d.mustBeAsked:
-		d.epoch++
-		d.met, d.probeAt = false, time.Now().Add(time.Second/helloRate)
+		if d.relistAt.IsZero() {
+			d.relistAt = time.Now().Add(time.Second / helloRate)
+		}
 	case notification.Method == protocol.NotifyResourceUpdated:
 		d.deliverUpdate(notification)
 	case notification.Method == protocol.NotifyProgress:

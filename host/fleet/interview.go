@@ -22,16 +22,24 @@ var (
 )
 
 // interview asks a device for what its hello leaves out, as any MCP client would.
-func (r *Registry) interview(ctx context.Context, d *device, epoch int) {
-	offered, err := r.askProfile(ctx, d)
+func (r *Registry) interview(ctx context.Context, d *device, epoch int, met *greeting) {
+	var offered *profile
+	var err error
+	if met == nil {
+		met, err = r.greet(ctx, d)
+	}
+	if err == nil {
+		offered, err = r.askProfile(ctx, d, met)
+	}
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.interviews--
 	d.interviewing = false
-	if _, isAnswer := errors.AsType[refusal](err); epoch != d.epoch || ctx.Err() != nil {
+	if epoch != d.epoch || ctx.Err() != nil {
 		return
-	} else if err != nil && !isAnswer {
+	}
+	if _, isAnswer := errors.AsType[refusal](err); err != nil && !isAnswer {
 		d.goOffline("it fell silent", 0)
 		return
 	}
@@ -40,35 +48,45 @@ func (r *Registry) interview(ctx context.Context, d *device, epoch int) {
 		err = r.enrol(d, d.fleet.kind, offered)
 	}
 	r.complaints.report(d.ID, "cannot list a device's tools", err)
-	d.met = true
+	d.met = met
 	r.heard(d)
 }
 
 // refusal is the error of a device that is there, but whose answer is of no use.
 type refusal struct{ error }
 
-func (r *Registry) askProfile(ctx context.Context, d *device) (*profile, error) {
-	greeting, err := r.ask(ctx, d, protocol.MethodInitialize, initializeParams, nil)
+// greeting is what matters of a device's answer to initialize.
+type greeting struct {
+	lists   []protocol.Kind
+	isEMQXC bool
+}
+
+func (r *Registry) greet(ctx context.Context, d *device) (*greeting, error) {
+	response, err := r.ask(ctx, d, protocol.MethodInitialize, initializeParams, nil)
 	if err != nil {
 		return nil, err
 	}
-	// A server refuses initialize if another bridge came first. It may be asked for its lists all the same.
-	if greeting.Error == nil {
-		r.mu.Lock()
-		to := d.Address
-		r.mu.Unlock()
-		if err := to.Link.Send(ctx, to, protocol.NewRequest(nil, protocol.NotifyInitialized, nil)); err != nil {
-			return nil, err
+	r.mu.Lock()
+	to := d.Address
+	r.mu.Unlock()
+	met := &greeting{isEMQXC: to.Link.EMQX && isEMQXCSDK(response.Result)}
+	capabilities := response.Result.Object("capabilities")
+	for _, kind := range deviceLists {
+		isDeclared := capabilities == nil || capabilities.Get(protocol.Lists[kind].Capability) != nil
+		if isDeclared && (!met.isEMQXC || kind != protocol.Templates) { // That SDK would not answer.
+			met.lists = append(met.lists, kind)
 		}
 	}
-	capabilities := greeting.Result.Object("capabilities")
-	isEMQXC := d.Link.EMQX && isEMQXCSDK(greeting.Result)
+	if response.Error != nil {
+		return met, nil // Some servers refuse initialize if another bridge came first, and serve all the same.
+	}
+	return met, to.Link.Send(ctx, to, protocol.NewRequest(nil, protocol.NotifyInitialized, nil))
+}
+
+func (r *Registry) askProfile(ctx context.Context, d *device, met *greeting) (*profile, error) {
 	var lists protocol.Object
-	for _, kind := range []protocol.Kind{protocol.Tools, protocol.Resources, protocol.Templates} {
+	for _, kind := range met.lists {
 		list := protocol.Lists[kind]
-		if capabilities != nil && capabilities.Get(list.Capability) == nil || isEMQXC && kind == protocol.Templates {
-			continue
-		}
 		entries, err := r.askList(ctx, d, list)
 		if kind != protocol.Tools && ctx.Err() == nil && err != nil {
 			continue // Its resources can be read without a list.
@@ -80,7 +98,7 @@ func (r *Registry) askProfile(ctx context.Context, d *device) (*profile, error) 
 			return nil, refusal{errHugeLists}
 		}
 	}
-	return parseProfile(lists, isEMQXC), nil
+	return parseProfile(lists, met.isEMQXC), nil
 }
 
 func (r *Registry) askList(ctx context.Context, d *device, list protocol.List) ([]byte, error) {

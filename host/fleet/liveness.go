@@ -66,10 +66,10 @@ func (r *Registry) sweep(now time.Time) {
 		case d.state == offline && !d.registered && min(now.Sub(d.seen), now.Sub(d.Link.upSince)) > keepUnregistered,
 			!r.options.HasAccount(d.ID):
 			r.forget(d)
-		case len(d.requests) > 0 && !d.needsInterview():
-			// A small device does one thing at a time, so its silence means nothing yet.
 		case !d.answerBy.IsZero() && now.After(d.answerBy):
 			d.goOffline("it fell silent", 0)
+		case d.state == checking && now.Sub(d.checkedAt) > checkPatience:
+			d.enter(offline) // Its probe goes on, but calls no longer wait for that.
 		case d.isDue(now):
 			r.addErrand(errand{to: d})
 		}
@@ -80,7 +80,10 @@ func (r *Registry) sweep(now time.Time) {
 }
 
 func (d *device) isDue(now time.Time) bool {
-	return d.fleet != nil && !d.Link.upSince.IsZero() && d.answerBy.IsZero() && !d.interviewing && !now.Before(d.probeAt)
+	if d.fleet == nil || d.Link.upSince.IsZero() || !d.answerBy.IsZero() || d.interviewing {
+		return false
+	}
+	return !now.Before(d.probeAt) || !d.relistAt.IsZero() && now.After(d.relistAt)
 }
 
 func (r *Registry) runErrands(ctx context.Context, group *sync.WaitGroup) {
@@ -108,12 +111,12 @@ func (r *Registry) startProbe(ctx context.Context, group *sync.WaitGroup, d *dev
 	if !d.isDue(now) {
 		return nil
 	}
-	if d.needsInterview() {
+	if d.needsInterview() || !d.relistAt.IsZero() {
 		if r.interviews < maxInterviews {
 			r.interviews++
-			d.interviewing = true
-			epoch := d.epoch
-			group.Go(func() { r.interview(ctx, d, epoch) })
+			d.interviewing, d.relistAt = true, time.Time{}
+			epoch, met := d.epoch, d.met
+			group.Go(func() { r.interview(ctx, d, epoch, met) })
 		}
 		return nil
 	}

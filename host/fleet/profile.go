@@ -19,7 +19,10 @@ const (
 	maxToolName  = 128
 )
 
-// hello is a device's description of itself.
+// deviceLists are those that a fleet takes from its devices.
+var deviceLists = []protocol.Kind{protocol.Tools, protocol.Resources, protocol.Templates}
+
+// hello is a device's description of itself. The zero hello withdraws it.
 type hello struct {
 	from    Address
 	isFresh bool
@@ -112,7 +115,7 @@ func parseLabels(raw []byte) (map[string]string, error) {
 func parseProfile(lists protocol.Object, isEMQXC bool) *profile {
 	p := &profile{tools: map[string]*tool{}}
 	content := fmt.Append(nil, isEMQXC)
-	for _, kind := range []protocol.Kind{protocol.Tools, protocol.Resources, protocol.Templates} {
+	for _, kind := range deviceLists {
 		list := protocol.Lists[kind]
 		entries := bytes.Clone(lists.Get(list.Field))
 		content = append(append(content, '\n'), entries...)

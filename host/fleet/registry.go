@@ -9,6 +9,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+	"golang.org/x/time/rate"
+
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/host"
 	"github.com/weft-mcp/weft/protocol"
@@ -72,6 +75,9 @@ type Registry struct {
 	profileBytes int
 	requests     int // that wait for an answer
 	interviews   int
+	strangers    *rate.Limiter
+	// departed keeps the allowance of forgotten devices, so that leaving does not renew it.
+	departed *simplelru.LRU[string, *rate.Limiter]
 }
 
 // New returns a registry that serves nothing until SetProblem(nil).
@@ -82,6 +88,7 @@ func New(conn *bus.Conn, options Options) *Registry {
 	return &Registry{
 		conn: conn, options: options, complaints: newComplaints(conn.Log), wake: make(chan struct{}, 1),
 		devices: map[string]*device{}, fleets: map[string]*fleet{}, problem: errors.New("the bridge is starting"),
+		strangers: rate.NewLimiter(strayRate, strayRate), departed: newRecent[string, *rate.Limiter](),
 	}
 }
 
@@ -220,6 +227,7 @@ func (r *Registry) withdraw(d *device) {
 }
 
 func (r *Registry) forget(d *device) {
+	r.departed.Add(d.ID, d.hellos)
 	d.goOffline("it was removed", 0)
 	d.endWatches()
 	r.withdraw(d)

@@ -60,7 +60,7 @@ type Bridge struct {
 type refusal struct{ error }
 
 // New checks the options. It connects to nothing yet.
-func New(conn *bus.Conn, options Options) (*Bridge, error) {
+func New(options Options) (*Bridge, error) {
 	options.Prefix = cmp.Or(strings.TrimSuffix(options.Prefix, "/"), protocol.DefaultDevicePrefix)
 	options.ClientID = cmp.Or(options.ClientID, fmt.Sprintf("weft-%016x", rand.Uint64()))
 	if err := protocol.CheckDevicePrefix(options.Prefix); err != nil {
@@ -76,14 +76,15 @@ func New(conn *bus.Conn, options Options) (*Bridge, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Bridge{options: options, broker: broker, log: conn.Log.With("broker", broker.String()), registry: fleet.New(conn, options.Options)}
+	b := &Bridge{options: options, broker: broker}
 	b.native, b.emqx = newNative(b), newEMQX(b)
 	return b, nil
 }
 
 // Run serves until ctx ends, and then lets running calls finish. It waits for a
 // broker that is not up, and fails only if the first one that answers refuses it.
-func (b *Bridge) Run(ctx context.Context) error {
+func (b *Bridge) Run(ctx context.Context, conn *bus.Conn) error {
+	b.log, b.registry = conn.Log.With("broker", b.broker.String()), fleet.New(conn, b.options.Options)
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	connected, disconnect := context.WithCancel(context.WithoutCancel(ctx))

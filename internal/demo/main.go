@@ -26,6 +26,7 @@ Paste this into your MCP client's configuration:
   {"mcpServers": {"weft": {"type": "http", "url": "%[1]s"}}}
 
 Workers join at %[2]s; try: bin/service --nats %[2]s
+Devices join at %[3]s; try: bin/iot -mqtt %[3]s -kind lamp -id porch
 
 Press Ctrl-C to stop.
 `
@@ -50,8 +51,9 @@ func run(ctx context.Context) error {
 	starting, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 
-	fmt.Println("Starting an edge with its embedded NATS, and examples/service as a worker.")
-	edge, err := stage.start("edge", "--data", stage.dir, "--listen", preferPort(8080), "--bus-listen", preferPort(4222))
+	fmt.Println("Starting an edge with its embedded NATS, examples/service as a worker, and examples/iot as six MQTT devices.")
+	edge, err := stage.start("edge", "--data", stage.dir, "--listen", preferPort(8080),
+		"--bus-listen", preferPort(4222), "--mqtt-listen", preferPort(1883))
 	if err != nil {
 		return err
 	}
@@ -66,8 +68,15 @@ func run(ctx context.Context) error {
 	if err := show(starting, url+"/mcp", "example__greet", map[string]any{"name": "Weft"}); err != nil {
 		return err
 	}
+	brokerURL, err := edge.Await(starting, proc.BrokerURL)
+	if err != nil {
+		return err
+	}
+	if err := showDevices(starting, stage, url+"/mcp", brokerURL); err != nil {
+		return err
+	}
 
-	fmt.Printf(invitation, url+"/mcp", busURL)
+	fmt.Printf(invitation, url+"/mcp", busURL, brokerURL)
 	select {
 	case <-ctx.Done():
 		return nil
@@ -76,9 +85,13 @@ func run(ctx context.Context) error {
 	}
 }
 
+func connect(ctx context.Context, url string) (*mcp.ClientSession, error) {
+	return mcp.NewClient(&mcp.Implementation{Name: "demo", Version: "1"}, nil).Connect(ctx, &mcp.StreamableClientTransport{Endpoint: url}, nil)
+}
+
 // show waits until a tool is listed, calls it with the official client, and prints the call.
 func show(ctx context.Context, url, tool string, arguments map[string]any) error {
-	session, err := mcp.NewClient(&mcp.Implementation{Name: "demo", Version: "1"}, nil).Connect(ctx, &mcp.StreamableClientTransport{Endpoint: url}, nil)
+	session, err := connect(ctx, url)
 	if err != nil {
 		return err
 	}
