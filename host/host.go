@@ -55,6 +55,7 @@ type instance struct {
 	presence *presence
 	gate     *gate
 	ledger   *ledger
+	monitor  Monitor // or nil
 
 	// calls is the parent of every call's context. It outlives the context of Serve.
 	calls   context.Context
@@ -76,6 +77,7 @@ func Serve(ctx context.Context, conn *bus.Conn, backend Backend, options Options
 	}
 	in.presence = newPresence(in, capacity)
 	in.presence.state.Fleet, in.presence.state.Broker = options.Fleet, options.Broker
+	defer in.track(ctx)()
 
 	life, endLife := context.WithCancel(context.WithoutCancel(ctx))
 	var background sync.WaitGroup

@@ -15,6 +15,7 @@ import (
 	"github.com/weft-mcp/weft/edge/duplex"
 	"github.com/weft-mcp/weft/internal/cli"
 	"github.com/weft-mcp/weft/policy"
+	"github.com/weft-mcp/weft/telemetry"
 )
 
 type flags struct {
@@ -24,6 +25,7 @@ type flags struct {
 	mqttFlags
 	policyFlags
 	busFlags
+	metricsFlags
 	Drain time.Duration `default:"30s" help:"How long running calls may take after a signal to stop."`
 	cli.Common
 }
@@ -70,6 +72,8 @@ func (f *flags) Serve(ctx context.Context, log *slog.Logger) (err error) {
 	if err != nil {
 		return err
 	}
+	watch := f.openMetrics(door, &options)
+	defer telemetry.StartTraces(ctx, "weft-edge", log)()
 	ctx, stop := context.WithCancel(ctx)
 	front, ctx := errgroup.WithContext(ctx)
 	front.Go(func() error {
@@ -95,6 +99,7 @@ func (f *flags) Serve(ctx context.Context, log *slog.Logger) (err error) {
 		return err
 	}
 	defer e.Close()
+	watch(e, conn)
 	defer hostServers(ctx, file, conn, e)()
 	stopDevices, err := f.acceptDevices(ctx, conn, rules, log)
 	if err != nil {

@@ -12,12 +12,14 @@ import (
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/internal/cli"
+	"github.com/weft-mcp/weft/telemetry"
 )
 
 type flags struct {
 	serverFlags
 	mqttFlags
 	cli.Bus
+	probeFlags
 	Drain time.Duration `default:"30s" help:"How long running calls may take after a signal to stop."`
 	cli.Common
 }
@@ -56,12 +58,18 @@ func (f *flags) Serve(ctx context.Context, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
+	probes, err := f.openProbes(ctx, log)
+	if err != nil {
+		return err
+	}
+	defer probes.close()
+	defer telemetry.StartTraces(ctx, "weft-worker", log)()
 	conn, err := f.Dial(ctx, "weft worker", log)
 	if err != nil {
 		return err
 	}
 	defer conn.NATS.Close()
-	group, ctx := errgroup.WithContext(ctx)
+	group, ctx := errgroup.WithContext(probes.watch(ctx, conn))
 	for _, serve := range sources {
 		group.Go(func() error { return serve(ctx, conn) })
 	}

@@ -39,7 +39,7 @@ func Receive(ctx context.Context, request *protocol.Message, header http.Header)
 	ctx = w3c.Extract(ctx, propagation.HeaderCarrier(header))
 	ambient := trace.LinkFromContext(ctx)
 	ctx = w3c.Extract(ctx, &metaCarrier{request.Meta()})
-	if ambient.SpanContext.IsValid() && ambient.SpanContext.SpanID() != trace.SpanContextFromContext(ctx).SpanID() {
+	if ambient.SpanContext.IsValid() && !ambient.SpanContext.Equal(trace.SpanContextFromContext(ctx)) {
 		return start(ctx, trace.SpanKindServer, request, trace.WithLinks(ambient))
 	}
 	return start(ctx, trace.SpanKindServer, request)

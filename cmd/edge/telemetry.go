@@ -1,0 +1,25 @@
+package main
+
+import (
+	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/edge"
+	"github.com/weft-mcp/weft/telemetry"
+)
+
+type metricsFlags struct {
+	Metrics      bool   `group:"Metrics" default:"true" negatable:"" help:"Serve Prometheus metrics at /metrics."`
+	MetricsToken string `group:"Metrics" placeholder:"TOKEN" help:"A bearer token that may read /metrics and nothing else. Once --config has auth or roles, other readers must be admins."`
+}
+
+// openMetrics adds /metrics to a door that is a port. Watch must follow when the edge has started.
+func (f *metricsFlags) openMetrics(d door, options *edge.Options) (watch func(*edge.Edge, *bus.Conn)) {
+	p, isPort := d.(*port)
+	if !isPort || !f.Metrics {
+		return func(*edge.Edge, *bus.Conn) {}
+	}
+	registry := telemetry.NewRegistry()
+	metrics := registry.NewEdge()
+	options.Observers = append(options.Observers, metrics.Observe)
+	p.server.Route("GET /metrics", registry.Guard(f.MetricsToken, p.server.ForOperators(registry)))
+	return metrics.Watch
+}
