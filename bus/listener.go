@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// AnyEdge, in place of a listener's id, leaves the choice to the bus.
+	// AnyEdge stands in for a listener's id, and leaves the choice to the bus.
 	AnyEdge = "any"
 	// EdgeClient is the name under which one edge dials another. It is no valid name for a client.
 	EdgeClient = "_edge"

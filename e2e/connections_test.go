@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -188,4 +189,42 @@ func joinBus(t *testing.T, f *testbed.Fabric, options ...nats.Option) *bus.Conn 
 	require.NoError(t, err)
 	t.Cleanup(conn.NATS.Close)
 	return conn
+}
+
+func TestConnectionsOutlastARestartOfTheBus(t *testing.T) {
+	t.Parallel()
+	node := testbed.NewNode(t, "")
+	f := testbed.Join(t, node.URL())
+	fx := serveFixture(t, f, "fx")
+	defer fx.stop() // before the end of the test takes the second bus away
+	transports := connectAs(t, f, f.Edge(), "ada")
+	transports["stdio"] = testbed.Stdio(t, "--nats", f.NATS)
+	var calls sync.WaitGroup
+	for name, transport := range transports {
+		c := testbed.ConnectOver(t, transport, testbed.Legacy, nil)
+		calls.Go(func() {
+			defer func() { _ = c.Close() }()
+			result, err := c.CallTool(testbed.Context(t), &mcp.CallToolParams{Name: "fx__wait", Arguments: args{"text": "through"}})
+			if assert.NoError(t, err, name) {
+				assert.Equal(t, "fx finished through", testbed.TextOf(result), name)
+			}
+		})
+		fx.await("started through")
+	}
+	node.Kill()
+	fx.Release("through")
+	node.Start(t)
+	calls.Wait()
+	assert.Empty(t, fx.events, "no call ran twice")
+}
+
+func TestBusClientSurvivesACallThatIsTooLarge(t *testing.T) {
+	t.Parallel()
+	f := testbed.NewFabric(t)
+	serveFixture(t, f, "fx")
+	f.Edge()
+	c := testbed.ConnectOver(t, &client.Transport{URL: f.NATS, Service: "fx"}, testbed.Modern, nil)
+	_, err := c.CallTool(testbed.Context(t), &mcp.CallToolParams{Name: "echo", Arguments: args{"text": strings.Repeat("x", protocol.MaxMessageSize)}})
+	require.ErrorContains(t, err, "larger than 32 MiB")
+	assert.Equal(t, "fx", c.Text("name", nil))
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -48,6 +49,14 @@ func (l *launched) next() protocol.Object {
 	line, err := l.stdout.ReadBytes('\n')
 	require.NoError(l.t, err)
 	return line
+}
+
+func (l *launched) nextResponse() protocol.Object {
+	for {
+		if message := l.next(); message.Get("id") != nil {
+			return message
+		}
+	}
 }
 
 // finish closes the input, and returns the rest of the output.
@@ -107,4 +116,36 @@ func TestStdioShowsAViewAndCompresses(t *testing.T) {
 		assert.Equal(t, "two", c.Text("invoke_tool", args{"tool": "two__name"}))
 		assert.NotContains(t, c.Text("list_tools", nil), "one__")
 	}
+}
+
+func TestWindowsWithTheirOwnServersRunSideBySide(t *testing.T) {
+	t.Parallel()
+	gate := filepath.Join(t.TempDir(), "gate")
+	file := testbed.File(t, "mcp.json", serversJSON(t, args{"slow": quirky(t, nil, "-awaits", gate), "broken": args{"command": "/no/such/program"}}))
+	windows := []*launched{launch(t, "--servers", file, "--start-wait", "1m"), launch(t, "--servers", file, "--start-wait", "1m")}
+	impatient := launch(t, "--servers", file, "--start-wait", "1ms")
+	for _, l := range append(windows, impatient) {
+		l.send(initializeLine(testbed.Legacy))
+		assert.Equal(t, "weft", l.next().Object("result").Object("serverInfo").Text("name"))
+		l.send(`{"jsonrpc":"2.0","id":1,"method":"tools/list"}`)
+	}
+	assert.NotContains(t, string(impatient.nextResponse()), "slow__echo")
+	require.NoError(t, os.WriteFile(gate, nil, 0o600))
+	assert.Contains(t, string(impatient.next()), "notifications/tools/list_changed")
+	for _, l := range windows {
+		assert.Contains(t, string(l.nextResponse()), "slow__echo")
+		l.finish()
+		assert.Zero(t, l.ExitCode())
+		assert.NoDirExists(t, l.Await(`data=(\S+)`))
+		assert.False(t, isAlive(l.Await(`launched quirky (\d+)`)))
+	}
+}
+
+func TestStdioExitsWithItsInputWhileThereIsNoBus(t *testing.T) {
+	t.Parallel()
+	l := launch(t, "--nats", "nats://"+testbed.Address(t))
+	l.send(initializeLine(testbed.Legacy))
+	assert.Empty(t, l.finish())
+	assert.Equal(t, 1, l.ExitCode())
+	assert.Contains(t, l.Output(), "before the edge could join its bus")
 }

@@ -43,7 +43,6 @@ func hostServers(ctx context.Context, file *servers.File, conn *bus.Conn, e *edg
 	defer release()
 	select {
 	case <-file.Started():
-		_ = conn.Flush(patience)
 		e.AwaitServers(patience)
 	case <-patience.Done():
 	}
