@@ -58,7 +58,7 @@ func (e *Edge) WhileValid(ctx context.Context, identity *policy.Identity) (_ con
 	open := e.connections.add(identity.User, 1)
 	if caller := (&Caller{Identity: identity}); caller.renew(e.Policy()) == nil {
 		if most := caller.maxStreams(); most > 0 && open > most {
-			e.refused(caller, "", "", Outcome(protocol.RateLimited))
+			e.refused(caller, Record{Outcome: Outcome(protocol.RateLimited), Detail: "too many connections"})
 			end(tooMany(most, "connections"))
 		}
 	}

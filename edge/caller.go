@@ -84,7 +84,7 @@ func (e *Edge) Attach(ctx context.Context, caller *Caller, sessionID string) err
 		return storeFailure(err)
 	}
 	if session.User != caller.Identity.User {
-		e.refused(caller, "", "", Denied)
+		e.refused(caller, Record{Outcome: Denied, Detail: "the session is another user's"})
 		return errSessionEnded
 	}
 	if session.Endpoint != caller.Endpoint.String() {

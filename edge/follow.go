@@ -32,7 +32,7 @@ func (e *Edge) Follow(ctx context.Context, caller *Caller, lastEventID string, s
 	}
 	ctx, s, err := e.openStream(ctx, caller, sink)
 	if err != nil {
-		e.refused(caller, "", "", Outcome(protocol.AsError(err).Reason))
+		e.refused(caller, Record{Outcome: Outcome(protocol.AsError(err).Reason), Detail: "too many streams"})
 		return nil, err
 	}
 	defer s.close()
@@ -107,7 +107,7 @@ func (v view) watchAll(ctx context.Context, s *stream, uris [][]byte) (resources
 	for _, uri := range uris {
 		resource, err := v.resolveURI(ctx, protocol.Text(uri))
 		if about := v.caller.subject; err != nil && about.refusal == Denied {
-			v.refused(v.caller, protocol.MethodListen, about.service, Denied)
+			v.refused(v.caller, Record{Method: protocol.MethodListen, Service: about.service, Name: about.name, Outcome: Denied})
 		}
 		if err == nil && v.listing(ctx, v.service(resource.Service)).Capabilities().Object("resources").Is("subscribe") {
 			named, wanted = append(named, uri), append(wanted, resource)

@@ -62,11 +62,11 @@ func (e *Edge) boundSampling(caller *Caller, service, method string, params prot
 		return params, nil
 	}
 	if limits.NoSampling {
-		e.refused(caller, method, service, Denied)
+		e.refused(caller, Record{Method: method, Service: service, Outcome: Denied})
 		return nil, protocol.Errorf(protocol.CodeInvalidRequest, "the service %q asked to use the client's model, which this user's role does not allow", service)
 	}
 	if wait := e.rates.take(meter{caller.Identity.User, "sampling", limits.SamplingRate}); wait > 0 {
-		e.refused(caller, method, service, Outcome(protocol.RateLimited))
+		e.refused(caller, Record{Method: method, Service: service, Outcome: Outcome(protocol.RateLimited)})
 		return nil, protocol.RateLimitedf(wait, "the service %q asked to use the client's model, which is limited to %v", service, limits.SamplingRate)
 	}
 	if most := limits.SamplingTokens; most > 0 {

@@ -27,7 +27,7 @@ type Record struct {
 	// Via names the calls that this one is made from, outermost first.
 	Via     []string
 	Outcome Outcome
-	// Detail says why the fabric refused a token. It never holds the token.
+	// Detail says why the fabric refused a token, a session or a stream. It never holds a secret.
 	Detail string
 	// Arguments are a tool's or a prompt's. They keep the whole request in memory, so copy what must last.
 	Arguments protocol.Object
@@ -90,9 +90,10 @@ func (e *Edge) finished(ctx context.Context, began time.Time, caller *Caller, re
 	e.observe(record)
 }
 
-// refused records what is no request of a client's.
-func (e *Edge) refused(caller *Caller, method, service string, outcome Outcome) {
-	e.observe(Record{Began: time.Now(), User: caller.Identity.User, Endpoint: caller.Endpoint, Method: method, Service: service, Outcome: outcome})
+// refused records a refusal that is not the response to a client's request. The record needs only what was refused, and why.
+func (e *Edge) refused(caller *Caller, record Record) {
+	record.Began, record.User, record.Endpoint = time.Now(), caller.Identity.User, caller.Endpoint
+	e.observe(record)
 }
 
 func outcomeOf(ctx context.Context, response *protocol.Message, err error) Outcome {
