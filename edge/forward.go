@@ -82,6 +82,9 @@ func (e *Edge) forward(ctx context.Context, caller *Caller, to route, request *p
 				response.ID = request.ID
 				return response, nil
 			}
+			if call.Resumable && errors.Is(failure, bus.ErrGone) {
+				to.repeatable = false // Its client has resumed it, so it is still running.
+			}
 			err = tried.note(ctx, to, target, failure)
 		}
 		if err != nil {

@@ -55,11 +55,14 @@ func (b *Backend) callDirectly(ctx context.Context, s *session, call *host.Call,
 	})
 	result, err := handler(context.WithValue(ctx, callKey{}, call), call.Request.Method, request)
 	if err != nil {
-		return nil, wireError(err)
+		return nil, ownError(wireError(err))
 	}
 	encoded, err := encode(result)
 	if err != nil {
 		return nil, err
+	}
+	if toolResult, ok := result.(*mcp.CallToolResult); ok && toolResult != nil && toolResult.IsError {
+		encoded = ownResult(encoded)
 	}
 	if s.serverInfo != nil && encoded.Object("_meta").Get(protocol.MetaServerInfo) == nil {
 		encoded = encoded.WithMeta(protocol.MetaServerInfo, s.serverInfo)
