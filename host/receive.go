@@ -26,10 +26,12 @@ func (in *instance) receiveCall(msg *nats.Msg) error {
 	c := in.newCall(msg.Reply)
 	body, err := bus.SplitHead(msg.Data, &c.header)
 	if err != nil {
+		c.cancel(nil)
 		return err
 	}
 	added, draining := in.ledger.add(c)
 	if !added {
+		c.cancel(nil)
 		if in.ledger.get(c.header.Call) == nil {
 			in.conn.SendFrame(msg.Reply, bus.Frame{State: bus.Refused, Data: []byte(protocol.Overloaded)})
 		}
@@ -86,6 +88,7 @@ func (in *instance) controlUnknown(control *bus.Control, reply string) {
 		if added, _ := in.ledger.add(c); added {
 			c.refuse(protocol.Unavailable)
 		}
+		c.cancel(nil)
 	} else if control.Op == bus.OpPoll || control.Op == bus.OpResume {
 		in.conn.SendFrame(reply, bus.Frame{State: bus.Gone})
 	}
