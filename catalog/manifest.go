@@ -78,6 +78,8 @@ func ParseManifest(service string, raw []byte) (*Manifest, error) {
 	if len(raw) > maxManifestSize {
 		return nil, fmt.Errorf("the manifest is larger than %d MiB", maxManifestSize>>20)
 	}
+	// One stray byte would make strict clients fail every merged list.
+	raw = bytes.ToValidUTF8(raw, []byte("\uFFFD"))
 	var wire bus.Manifest
 	if err := json.Unmarshal(raw, &wire); err != nil {
 		return nil, fmt.Errorf("the manifest is malformed: %w", err)
