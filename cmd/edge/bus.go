@@ -47,6 +47,9 @@ func (f *flags) joinBus(ctx context.Context, log *slog.Logger) (conn *bus.Conn, 
 	}
 	if conn, err = f.Dial(ctx, name, log, server.InProcess()); err != nil {
 		stop()
+		if f.BusConfig != "" && errors.Is(err, os.ErrDeadlineExceeded) {
+			err = errors.New("the embedded bus refuses this edge; give it credentials that --bus-config accepts, with --nats-user and the like")
+		}
 		return nil, nil, err
 	}
 	return conn, func() {
