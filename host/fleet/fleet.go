@@ -75,7 +75,7 @@ func (f *fleet) Describe(context.Context, *bus.Caller) (*bus.Manifest, error) {
 	slices.SortFunc(profiles, func(a, b *profile) int { return cmp.Compare(a.digest, b.digest) })
 	greeting := protocol.Object(`{"capabilities":{"tools":{"listChanged":true},"resources":{"subscribe":true,"listChanged":true}}}`).
 		WithText("protocolVersion", protocol.Legacy.Newest()).
-		With("serverInfo", protocol.Object(version.Implementation).WithText("name", f.kind))
+		With("serverInfo", version.Implementation.WithText("name", f.kind))
 	offer := bus.Offer{protocol.MethodInitialize: greeting}
 	for kind, entries := range map[protocol.Kind][][]byte{
 		protocol.Tools: f.listTools(profiles), protocol.Resources: nil, protocol.Templates: f.listTemplates(profiles),

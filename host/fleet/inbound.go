@@ -14,15 +14,21 @@ const (
 	helloRate, helloBurst     = 1, 10
 	messageRate, messageBurst = 200, 1000
 	// strayRate is for answers that may be to other bridges, and for all devices that have no hello.
-	strayRate      = 2000
-	maxMessageSize = 8 << 20
+	strayRate = 2000
+)
+
+// MaxMessageSize bounds what a dialect passes on.
+const MaxMessageSize = 8 << 20
+
+// Causes for Dropped.
+var (
+	ErrFlood       = errors.New("it sends too many messages a second")
+	ErrHugeMessage = fmt.Errorf("it sent one of more than %d MiB", MaxMessageSize>>20)
 )
 
 var (
 	errOtherDialect = errors.New("a device of the other dialect has this id")
 	errFlapping     = fmt.Errorf("it sends more than %d hello a second; only the latest counts", helloRate)
-	errFlood        = errors.New("it sends too many messages a second; the excess is dropped")
-	errHugeMessage  = protocol.Failuref(protocol.TooLarge, "the device sent a message of more than %d MiB", maxMessageSize>>20)
 )
 
 // Hello takes a device's description of itself. A retained one is no sign of life.
@@ -140,10 +146,7 @@ func (r *Registry) Receive(from Address, payload []byte) {
 	if d == nil {
 		return
 	}
-	message, err := &protocol.Message{}, error(errHugeMessage)
-	if len(payload) <= maxMessageSize {
-		message, err = protocol.Parse(payload)
-	}
+	message, err := protocol.Parse(payload)
 	r.complaints.report(from.ID, "ignoring a device's message", err)
 
 	r.mu.Lock()
@@ -161,6 +164,11 @@ func (r *Registry) Receive(from Address, payload []byte) {
 	default:
 		d.notice(message)
 	}
+}
+
+// Dropped logs that some of a device's messages are dropped.
+func (r *Registry) Dropped(id string, cause error) {
+	r.complaints.report(id, "dropping messages of a device", cause)
 }
 
 // admit counts a message as a sign of life, and returns its sender unless that is
@@ -183,7 +191,7 @@ func (r *Registry) admit(from Address, payload []byte) *device {
 		}
 	}
 	if !allowance.Allow() {
-		r.complaints.report(from.ID, "a device is flooding", errFlood)
+		r.Dropped(from.ID, ErrFlood)
 		return nil
 	}
 	return d

@@ -1,7 +1,6 @@
 package mqtt
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"crypto/tls"
@@ -54,7 +53,8 @@ func newBroker(options Options) (*broker, error) {
 // String is fit for a log: a WebSocket's path and query may hold a token.
 func (b *broker) String() string { return b.url.Scheme + "://" + b.url.Host }
 
-func (b *broker) dial(ctx context.Context) (net.Conn, error) {
+// dial returns a connection that tells dropped what its sieve holds back.
+func (b *broker) dial(ctx context.Context, dropped func(topic string, cause error)) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	var conn net.Conn
@@ -73,16 +73,16 @@ func (b *broker) dial(ctx context.Context) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &brokerConn{Conn: conn, reader: bufio.NewReaderSize(conn, 64<<10)}, nil
+	return &brokerConn{Conn: conn, sieve: newSieve(conn, dropped)}, nil
 }
 
-// brokerConn buffers reads, which both clients do a byte at a time, and bounds writes to a broker that is frozen.
+// brokerConn reads through a sieve, and bounds writes to a broker that is frozen.
 type brokerConn struct {
 	net.Conn
-	reader *bufio.Reader
+	sieve *sieve
 }
 
-func (c *brokerConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
+func (c *brokerConn) Read(p []byte) (int, error) { return c.sieve.Read(p) }
 
 func (c *brokerConn) Write(p []byte) (int, error) {
 	if err := c.SetWriteDeadline(time.Now().Add(writeTimeout)); err != nil {

@@ -75,7 +75,10 @@ func (e *emqx) identity() paho.UserProperties {
 
 func (e *emqx) connect(ctx context.Context) (*paho.Client, error) {
 	broker := e.bridge.broker
-	conn, err := broker.dial(ctx)
+	conn, err := broker.dial(ctx, func(topic string, cause error) {
+		from, _ := e.sender(topic)
+		e.bridge.registry.Dropped(from.ID, cause)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -106,20 +109,26 @@ func (e *emqx) receive(received paho.PublishReceived) (bool, error) {
 	if message.Retain {
 		e.bridge.replayed.Add(1)
 	}
-	for _, prefix := range []string{presenceTopic, capabilityTopic, e.rpcTopic} {
-		rest, ok := strings.CutPrefix(message.Topic, prefix)
-		id, name, _ := strings.Cut(rest, "/")
-		switch from := (fleet.Address{Link: e.link, ID: id, Name: name}); {
-		case !ok:
-		case prefix == presenceTopic && len(message.Payload) == 0:
-			registry.Bye(from, false)
-		case prefix == presenceTopic:
-			registry.Hello(from, protocol.Object(nil).WithText("kind", kindOf(name)), message.Retain)
-		case !message.Retain:
-			registry.Receive(from, message.Payload)
-		}
+	switch from, prefix := e.sender(message.Topic); {
+	case prefix == presenceTopic && len(message.Payload) == 0:
+		registry.Bye(from, false)
+	case prefix == presenceTopic:
+		registry.Hello(from, protocol.Object(nil).WithText("kind", kindOf(from.Name)), message.Retain)
+	case !message.Retain:
+		registry.Receive(from, message.Payload)
 	}
 	return true, nil
+}
+
+// sender returns the device in a topic, and what precedes it.
+func (e *emqx) sender(topic string) (from fleet.Address, prefix string) {
+	for _, prefix := range []string{presenceTopic, capabilityTopic, e.rpcTopic} {
+		if rest, ok := strings.CutPrefix(topic, prefix); ok {
+			id, name, _ := strings.Cut(rest, "/")
+			return fleet.Address{Link: e.link, ID: id, Name: name}, prefix
+		}
+	}
+	return fleet.Address{}, ""
 }
 
 func (e *emqx) send(ctx context.Context, to fleet.Address, message *protocol.Message) error {

@@ -34,7 +34,10 @@ func newNative(b *Bridge) *native {
 // because it reports success for what it drops meanwhile.
 func (n *native) connect(ctx context.Context) (lost <-chan error, leave func(), err error) {
 	b := n.bridge
-	conn, err := b.broker.dial(ctx)
+	conn, err := b.broker.dial(ctx, func(topic string, cause error) {
+		from, _ := n.sender(topic)
+		b.registry.Dropped(from.ID, cause)
+	})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -97,9 +100,15 @@ func (n *native) topic(id, leaf string) string {
 	return n.bridge.options.Prefix + "/" + id + "/" + leaf
 }
 
+// sender undoes topic.
+func (n *native) sender(topic string) (from fleet.Address, leaf string) {
+	id, leaf, _ := strings.Cut(strings.TrimPrefix(topic, n.bridge.options.Prefix+"/"), "/")
+	return fleet.Address{Link: n.link, ID: id}, leaf
+}
+
 func (n *native) receive(_ paho3.Client, message paho3.Message) {
-	id, leaf, _ := strings.Cut(strings.TrimPrefix(message.Topic(), n.bridge.options.Prefix+"/"), "/")
-	from, registry := fleet.Address{Link: n.link, ID: id}, n.bridge.registry
+	from, leaf := n.sender(message.Topic())
+	registry := n.bridge.registry
 	if message.Retained() {
 		n.bridge.replayed.Add(1)
 	}
