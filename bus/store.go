@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"time"
 
@@ -54,6 +55,18 @@ func (c *Conn) Store(name string, ttl time.Duration) (*Store, error) {
 func (s *Store) Open(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, storePatience)
 	defer cancel()
+	// A cluster leaves requests unanswered that overlap another edge's for the same bucket.
+	for patience := 250 * time.Millisecond; ; patience *= 2 {
+		attempt, cancelAttempt := context.WithTimeout(ctx, patience+rand.N(patience))
+		err := s.open(attempt)
+		cancelAttempt()
+		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
+func (s *Store) open(ctx context.Context) error {
 	config := s.config
 	config.Replicas = 3
 	_, err := s.js.CreateOrUpdateKeyValue(ctx, config)
