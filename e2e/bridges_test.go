@@ -137,9 +137,12 @@ func TestDevicesNeverReachTheBus(t *testing.T) {
 		require.True(t, token.WaitTimeout(testbed.Patience))
 		assert.EqualValues(t, 0x80, token.Result()[filter], filter)
 	}
-	d.Publish("weft/beat/forged/x", 0, false, `{"digest":"x"}`)
+	for range 100 {
+		d.Publish("weft/beat/forged/x", 0, false, `{"digest":"x"}`)
+	}
 	d.Publish("$JS/API/STREAM/DELETE/$MQTT_rmsgs", 0, false, "")
 	s.bridge.Await(`Publish Violation.*STREAM.DELETE`)
+	assert.Equal(t, 1, strings.Count(s.bridge.Output(), "weft.beat.forged.x"))
 	d.Hello(deviceHello("curious", "hall", readTool))
 	s.awaitFleet("curious", 1, 0)
 	require.NoError(t, nc.Flush())

@@ -75,7 +75,7 @@ func StartBroker(ctx context.Context, options BrokerOptions) (*Broker, error) {
 		// A starting bridge gets every hello at once.
 		MaxPending: 512 << 20, MaxPayload: 8 << 20, MaxSubs: 64, MaxConn: 1 << 17, CustomClientAuthentication: b,
 		MQTT: server.MQTTOpts{Host: host, Port: port, AuthTimeout: 10},
-	}, options.Log)
+	}, throttled(options.Log))
 	if err != nil {
 		return nil, err
 	}
