@@ -1,0 +1,163 @@
+package config
+
+import (
+	"encoding/json"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+	"pgregory.net/rapid"
+
+	"github.com/weft-mcp/weft/protocol"
+)
+
+const sample = `{
+  // from VS Code
+  "inputs": [],
+  "servers": {
+    "My Files": {
+      "type": "stdio", "command": "npx", "args": ["-y", "${workspaceFolder}/a", "${UNSET_ONE:-${env:SET_ONE}}", "${1}", 8080,],
+      "env": {"A": "${SET_ONE}", "B": true, "C": null}, "envFile": ".env", "timeout": 60, "alwaysAllow": ["x"], /* theirs */
+    },
+    "remote": {"serverUrl": "https://example.com/mcp", "headers": {"X-Key": "${SET_ONE}"}, "timeout": "90s", "allow": []},
+    "off": {"command": "${UNSET_ONE}", "disabled": true},
+  },
+} // no line break`
+
+func TestFileAsPeopleSaveIt(t *testing.T) {
+	t.Setenv("SET_ONE", "${user.id}-value")
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(sample)
+	require.NoError(t, err)
+	for _, text := range []string{sample, "\ufeff" + strings.ReplaceAll(sample, "\n", "\r\n"), utf16} {
+		dir := t.TempDir()
+		path := filepath.Join(dir, ".vscode", "mcp.json")
+		require.NoError(t, os.Mkdir(filepath.Dir(path), 0o700))
+		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+		require.NoError(t, os.WriteFile(filepath.Join(dir, ".env"), []byte("\ufeff# keys\r\nA=loses\r\nexport D=\"two words\"\r\n"), 0o600))
+		items, err := Load(path)
+		require.NoError(t, err)
+		require.Len(t, items, 2)
+		require.NoError(t, items[0].Err)
+		const value = "${user.id}-value"
+		assert.Equal(t, &Entry{
+			Service: "My-Files", Type: Stdio, Command: "npx", Args: []string{"-y", dir + "/a", value, "${1}", "8080"}, Dir: dir,
+			Env: map[string]string{"A": value, "B": "true", "D": "two words"}, Variables: []string{value, value},
+		}, items[0].Entry)
+		assert.Equal(t, &Entry{
+			Service: "remote", URL: "https://example.com/mcp", Headers: map[string]string{"X-Key": value}, Dir: dir,
+			Timeout: 90 * time.Second, Allow: []string{}, Variables: []string{value},
+		}, items[1].Entry)
+	}
+}
+
+func TestBrokenEntryNamesItselfAndItsLine(t *testing.T) {
+	for entry, problem := range map[string]string{
+		`"command": "${UNSET_ONE}"`:                                       "UNSET_ONE, which is not set",
+		`"command": "x", "env": {"K": "${input:key}"}`:                    "${input:key}",
+		`"command": "x", "args": "-y z"`:                                  "must be a list",
+		`"command": "x", "url": "http://a"`:                               "cannot both",
+		`"command": "x", "deny": ["("]`:                                   "regular expressions",
+		`"command": "x", "Deny": ["a"]`:                                   `did you mean "deny"`,
+		`"command": "x", "deny": ["a"], "deny": ["b"]`:                    "set twice",
+		`"command": "x", "isolation": "users"`:                            "auto, shared, user or session",
+		`"command": "x", "timeout": "soon"`:                               `such as "90s"`,
+		`"command": "x", "roots": "/srv"`:                                 "a list of paths",
+		`"command": "x", "envFile": "absent"`:                             "cannot be read",
+		`"command": "x", "args": ["${user.id}"], "isolation": "shared"`:   "cannot be shared",
+		`"url": "https://${user.id}.example.com"`:                         "only in its path or query",
+		`"url": "example.com?hunter2"`:                                    "starts with http",
+		`"url": "http://a", "headers": {"A": "hunter2\r\nInjected: yes"}`: "line break",
+		`"url": "ws://a", "type": "ws"`:                                   "stdio, http or sse",
+	} {
+		items, err := Parse("f.json", []byte("{\"mcpServers\": {\"good\": {\"command\": \"x\"},\n\"bad\": {\n"+entry+"}}}"))
+		require.NoError(t, err)
+		assert.NoError(t, items[0].Err)
+		require.ErrorContains(t, items[1].Err, `f.json:3: server "bad": `, entry)
+		assert.ErrorContains(t, items[1].Err, problem)
+		assert.NotContains(t, items[1].Err.Error(), "hunter2")
+	}
+}
+
+func TestBrokenFileIsRefused(t *testing.T) {
+	for text, problem := range map[string]string{
+		``: "line 2", `{}`: "mcpServers", `{"servers": []}`: "must be an object", strings.Repeat("[", 1<<20): "objects and lists",
+		"{\"servers\": {\n\"a\": hunter2}}": "line 2",
+	} {
+		_, err := Parse("f.json", []byte(text))
+		require.ErrorContains(t, err, problem)
+		assert.NotContains(t, err.Error(), "hunter2")
+	}
+}
+
+func TestEveryKeyBecomesItsOwnServiceName(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		key := rapid.OneOf(rapid.String(), rapid.StringMatching(`[a_ .-]{0,4}`), rapid.StringMatching(`a{38}[a_-]{0,5}`))
+		servers := rapid.MapOf(key, rapid.Just(map[string]string{"command": "x"})).Draw(t, "servers")
+		data, err := json.Marshal(map[string]any{"mcpServers": servers})
+		require.NoError(t, err)
+		items, err := Parse("f.json", data)
+		require.NoError(t, err)
+		names := map[string]bool{}
+		for _, item := range items {
+			require.NoError(t, item.Err)
+			require.NoError(t, protocol.CheckServiceName(item.Service))
+			require.Equal(t, protocol.CheckServiceName(item.Key) == nil, item.Service == item.Key)
+			names[item.Service] = true
+		}
+		require.Len(t, names, len(servers))
+	})
+}
+
+func TestUserIDCannotEscapeOrCollide(t *testing.T) {
+	entry := &Entry{Dir: MarkUser("/data/${user.id}"), URL: MarkUser("http://a/u/${user.id}"), Headers: map[string]string{"U": MarkUser("${user.id}")}}
+	id := rapid.OneOf(rapid.StringN(1, 100, -1), rapid.StringMatching(`[aA./\\%_ \r\n?#-]{1,4}`))
+	rapid.Check(t, func(t *rapid.T) {
+		ids := rapid.SliceOfNDistinct(id, 2, 2, rapid.ID).Draw(t, "ids")
+		one, other := entry.For(ids[0]), entry.For(ids[1])
+		require.Regexp(t, `^/data/[a-z0-9]([a-z0-9._@-]*[a-z0-9])?$`, one.Dir)
+		require.Equal(t, "http://a/u/"+filepath.Base(one.Dir), one.URL)
+		require.NotEqual(t, one.Dir, other.Dir)
+		require.Regexp(t, `^[!-~]+$`, one.Headers["U"])
+		decoded, err := url.PathUnescape(one.Headers["U"])
+		require.NoError(t, err)
+		require.Equal(t, ids[0], decoded)
+	})
+}
+
+func TestRedactorHidesConfiguredValues(t *testing.T) {
+	t.Setenv("LENT_TOKEN", "secret-6")
+	entry := &Entry{
+		Args: []string{"--api-key", "secret-1", "postgres://me:secret-2@db/x", "/plain/path"}, InheritEnv: []string{"*"},
+		Env: map[string]string{"PEM": "secret-3\nsecret-4", "DEBUG": "true"}, Headers: map[string]string{"Authorization": "Bearer secret-5"},
+	}
+	assert.Equal(t, strings.Repeat("[redacted] ", 6)+"true /plain/path",
+		entry.Redactor()("secret-1 secret-2 secret-3 secret-4 secret-5 secret-6 true /plain/path"))
+}
+
+func TestWeftsOwnSettingsAreInheritedOnlyByName(t *testing.T) {
+	t.Setenv("WEFT_NATS_TOKEN", "t")
+	assert.NotContains(t, (&Entry{InheritEnv: []string{"*"}}).Environment(), "WEFT_NATS_TOKEN=t")
+	assert.Contains(t, (&Entry{InheritEnv: []string{"WEFT_NATS_TOKEN"}}).Environment(), "WEFT_NATS_TOKEN=t")
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add([]byte(strings.ReplaceAll(sample, "envFile", "cwd")))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if strings.Contains(string(data), "envFile") {
+			return // It would read files.
+		}
+		items, _ := Parse("f.json", data)
+		for _, item := range items {
+			require.NotEqual(t, item.Entry == nil, item.Err == nil)
+			if item.Entry != nil {
+				require.False(t, item.Entry.For("ada").IsPersonal())
+			}
+		}
+	})
+}
