@@ -100,7 +100,9 @@ func TestLongestIdleProcessMakesRoomBeforeACallIsRefused(t *testing.T) {
 	assert.Equal(t, protocol.StateLost, testbed.ReasonOf(second.Call("pid", nil)))
 
 	for name, client := range map[string]*testbed.Client{"first": first, "third": third} {
-		go func() { _, _ = client.CallTool(t.Context(), &mcp.CallToolParams{Name: "wait", Arguments: args{"text": name}}) }()
+		go func() {
+			_, _ = client.CallTool(t.Context(), &mcp.CallToolParams{Name: "wait", Arguments: args{"text": name}})
+		}()
 		e.Await(`started ` + name)
 	}
 	assert.Equal(t, protocol.Overloaded, testbed.ReasonOf(second.Call("pid", nil)))

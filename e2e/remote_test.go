@@ -77,7 +77,9 @@ func TestRemoteServersOfEveryTransport(t *testing.T) {
 			client.AwaitTool(grown)
 			if service != "modern" { // A stateless go-sdk server does not notice that its client has left.
 				ctx, cancel := context.WithCancel(t.Context())
-				go func() { _, _ = client.CallTool(ctx, &mcp.CallToolParams{Name: "wait", Arguments: args{"text": revision}}) }()
+				go func() {
+					_, _ = client.CallTool(ctx, &mcp.CallToolParams{Name: "wait", Arguments: args{"text": revision}})
+				}()
 				server.await("started " + revision)
 				cancel()
 				server.await("cancelled " + revision)

@@ -70,6 +70,7 @@ func TestParkedCallIsTakenOnceAndOutlastsADrain(t *testing.T) {
 	first := ada.Call("a__interview", `{"count":2}`).Result()
 	require.Equal(t, "input_required", first.Text("resultType"))
 	assert.Error(t, retry(as("bob"), "a__interview", first, "Bob").Response().Err())
+	assert.Error(t, retry(ada, "a__interview", first.WithText("requestState", first.Text("requestState")+"x"), "Ada").Response().Err())
 	assert.Error(t, retry(ada, "a__echo", first, "Ada").Response().Err())
 
 	w.Signal(syscall.SIGTERM)

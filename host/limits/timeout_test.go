@@ -34,7 +34,9 @@ func (slow) Ask(context.Context, *protocol.Message) (*protocol.Message, error) {
 
 func TestOnlySilenceEndsACallByDefault(t *testing.T) {
 	notify := func(method string) func(context.Context, host.Client) {
-		return func(ctx context.Context, client host.Client) { _ = client.Notify(ctx, protocol.NewRequest(nil, method, nil)) }
+		return func(ctx context.Context, client host.Client) {
+			_ = client.Notify(ctx, protocol.NewRequest(nil, method, nil))
+		}
 	}
 	for name, test := range map[string]struct {
 		step              func(context.Context, host.Client)

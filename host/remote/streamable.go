@@ -103,7 +103,11 @@ func (l *Link) mirror(header http.Header, tool string, arguments protocol.Object
 }
 
 // The specification asks for 404, but many servers answer 400 for a session that they do not know.
-var unknownSession = regexp.MustCompile(`(?i)session|not initialized`)
+// Go-sdk answers 400, and no JSON, for a method that it does not know.
+var (
+	unknownSession = regexp.MustCompile(`(?i)session|not initialized`)
+	unknownMethod  = regexp.MustCompile(`(?i)not handled|unknown method|method not found`)
+)
 
 func (x *exchange) refused(ctx context.Context, response *http.Response, inSession bool) error {
 	status, body := response.StatusCode, readErrorBody(response)
@@ -111,6 +115,8 @@ func (x *exchange) refused(ctx context.Context, response *http.Response, inSessi
 	isError := len(messages) == 1 && messages[0].Error != nil && messages[0].ErrorCode() != 0
 	isAnswer := isError && x.request.IsRequest() && bytes.Equal(messages[0].ID, x.request.ID)
 	switch {
+	case status == http.StatusBadRequest && !isError && unknownMethod.Match(body):
+		return protocol.Errorf(protocol.CodeMethodNotFound, "the server has no method %.80q", x.request.Method)
 	case inSession && status == http.StatusNotFound && (!isAnswer || unknownSession.Match(body)),
 		inSession && status == http.StatusBadRequest && !isAnswer && unknownSession.Match(body):
 		return x.lose()

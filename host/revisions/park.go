@@ -15,7 +15,9 @@ import (
 
 const (
 	// parkLimit is how long a person may take to answer.
-	parkLimit        = 10 * time.Minute
+	parkLimit = 10 * time.Minute
+	// questionGap is how far apart a server's questions may come and still share one round.
+	questionGap      = 50 * time.Millisecond
 	maxParked        = 4096
 	maxParkedPerUser = 256
 )
@@ -103,7 +105,7 @@ func (b *Backend) begin(ctx context.Context, call *host.Call, target string) (*e
 
 // resume takes a parked call, once, and gives the server the answers that the retry brings.
 func (b *Backend) resume(call *host.Call, target string) (*exchange, error) {
-	state, _ := bus.ParseRef(call.Request.Params.Text("requestState"))
+	state := call.Request.Params.Text("requestState")
 	answers := call.Request.Params.Object("inputResponses")
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -131,7 +133,7 @@ func (b *Backend) resume(call *host.Call, target string) (*exchange, error) {
 func (b *Backend) follow(ctx context.Context, e *exchange, call *host.Call) (*protocol.Message, error) {
 	for {
 		if requests := e.takeLeave(); requests != nil {
-			if err := b.park(e, call.Ref); err != nil {
+			if err := b.park(e, call.Ref.String()); err != nil {
 				e.cancel(err)
 				return nil, err
 			}
@@ -140,6 +142,7 @@ func (b *Backend) follow(ctx context.Context, e *exchange, call *host.Call) (*pr
 		}
 		select {
 		case <-e.asked:
+			e.awaitMoreQuestions()
 		case <-e.done:
 			if e.err != nil && e.expiry != nil {
 				return nil, afterFirstRound(e.err)
@@ -149,6 +152,13 @@ func (b *Backend) follow(ctx context.Context, e *exchange, call *host.Call) (*pr
 			e.cancel(context.Cause(ctx))
 			return nil, context.Cause(ctx)
 		}
+	}
+}
+
+func (e *exchange) awaitMoreQuestions() {
+	select {
+	case <-time.After(questionGap):
+	case <-e.done:
 	}
 }
 
@@ -167,7 +177,7 @@ func (e *exchange) takeLeave() (requests protocol.Object) {
 	return requests
 }
 
-func (b *Backend) park(e *exchange, state bus.Ref) error {
+func (b *Backend) park(e *exchange, state string) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	ofUser := 0

@@ -18,13 +18,13 @@ type Backend struct {
 
 	mu        sync.Mutex
 	exchanges map[*exchange]struct{}
-	parked    map[bus.Ref]*exchange // by the requestState that continues each
+	parked    map[string]*exchange // by the requestState that continues each
 	closed    bool
 }
 
 // Wrap returns a backend that serves both eras.
 func Wrap(inner host.Backend) *Backend {
-	return &Backend{inner: inner, exchanges: map[*exchange]struct{}{}, parked: map[bus.Ref]*exchange{}}
+	return &Backend{inner: inner, exchanges: map[*exchange]struct{}{}, parked: map[string]*exchange{}}
 }
 
 // Watch implements host.Backend.
