@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/bus/embedded"
@@ -45,9 +46,12 @@ func (f *flags) joinBus(ctx context.Context, log *slog.Logger) (conn *bus.Conn, 
 		server.Stop()
 		removeData()
 	}
-	if conn, err = f.Dial(ctx, name, log, server.InProcess()); err != nil {
+	// The bus is up already. It refuses a client in its own process by not reading, which looks like a bus worth waiting for.
+	patience, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	if conn, err = f.Dial(patience, name, log, server.InProcess()); err != nil {
 		stop()
-		if f.BusConfig != "" && errors.Is(err, os.ErrDeadlineExceeded) {
+		if f.BusConfig != "" && errors.Is(err, context.DeadlineExceeded) {
 			err = errors.New("the embedded bus refuses this edge; give it credentials that --bus-config accepts, with --nats-user and the like")
 		}
 		return nil, nil, err
