@@ -16,6 +16,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/weft-mcp/weft/internal/journal"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -27,6 +28,8 @@ type Conn struct {
 	NATS *nats.Conn
 	Subjects
 	Log *slog.Logger
+	// Journal keeps what Log was told about each service.
+	Journal *journal.Journal
 }
 
 // Config says how to reach a bus.
@@ -44,7 +47,9 @@ func Wrap(nc *nats.Conn, fabric string, log *slog.Logger) (*Conn, error) {
 	if protocol.CheckServiceName(fabric) != nil {
 		return nil, fmt.Errorf(`invalid fabric name %q: use up to %d letters, digits, "-" and "_"`, fabric, protocol.MaxServiceName)
 	}
-	return &Conn{NATS: nc, Subjects: Subjects{fabric}, Log: cmp.Or(log, slog.Default())}, nil
+	conn := &Conn{NATS: nc, Subjects: Subjects{fabric}}
+	conn.Journal, conn.Log = journal.New(cmp.Or(log, slog.Default()))
+	return conn, nil
 }
 
 const redialInterval = 250 * time.Millisecond

@@ -33,6 +33,8 @@ type Beat struct {
 	Phase   Phase  `json:"phase,omitempty"`
 	// Settled, on a last beat, promises that every call that started was answered and acknowledged.
 	Settled bool `json:"settled,omitempty"`
+	// Process says, for people, where the instance runs.
+	Process string `json:"process,omitempty"`
 	// Fleet says that devices chose the service's name, so the instance yields it to any other kind of service.
 	Fleet bool `json:"fleet,omitempty"`
 	// Broker, if known, identifies a fleet's broker. Instances on different ones are not interchangeable.

@@ -18,6 +18,10 @@ const (
 	MethodDescribe = "weft/describe"
 	// MethodDeliver carries a client's answer or notification in params.message.
 	MethodDeliver = "weft/deliver"
+	// MethodLogs returns the latest lines of the service's log, in result.lines.
+	MethodLogs = "weft/logs"
+	// MethodRestart makes a worker start its hosted server anew.
+	MethodRestart = "weft/restart"
 	// MethodWatch follows the resource params.uri until it is cancelled.
 	MethodWatch = "weft/watch"
 	// NotifyWatching is the first frame of a watch that the server accepted.

@@ -15,6 +15,7 @@ import (
 	"github.com/segmentio/encoding/json"
 
 	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/protocol"
 )
 
 const (
@@ -74,10 +75,14 @@ func New(ctx context.Context, conn *bus.Conn, dispatcher *bus.Dispatcher, edges 
 	}
 	c.publish()
 	edges.On(topicForget, func(name []byte, done func()) {
-		defer done()
 		select {
-		case c.inbox <- func(context.Context) { c.forget(string(name)) }:
-		default: // The service then expires here by itself.
+		case c.inbox <- func(context.Context) {
+			c.forget(string(name))
+			c.publish()
+			done()
+		}:
+		default:
+			done() // The service then expires here by itself.
 		}
 	})
 	return c, nil
@@ -134,7 +139,7 @@ func (c *Catalog) callRoll() { _ = c.conn.NATS.Publish(c.conn.Roll(), nil) } // 
 func (c *Catalog) receiveBeat(msg *nats.Msg) {
 	var beat bus.Beat
 	from, ok := c.conn.Sender(msg.Subject)
-	if !ok || len(msg.Data) > maxBeatSize || json.Unmarshal(msg.Data, &beat) != nil {
+	if !ok || from.Service == protocol.ManagerService || len(msg.Data) > maxBeatSize || json.Unmarshal(msg.Data, &beat) != nil {
 		c.conn.Log.Debug("ignored a malformed beat", "subject", msg.Subject)
 		return
 	}
@@ -181,6 +186,12 @@ func (c *Catalog) serviceNamed(name string) *service {
 		c.services[name], c.dirty[s] = s, true
 	}
 	return s
+}
+
+// Forget unlists a service on every edge, unless it has an instance. It reports whether it is gone here.
+func (c *Catalog) Forget(ctx context.Context, name string) bool {
+	c.edges.Tell(ctx, topicForget, []byte(name))
+	return c.Snapshot().Service(name) == nil
 }
 
 // forget unlists a service, unless it has an instance.

@@ -26,6 +26,7 @@ func (c *Catalog) hear(ctx context.Context, from bus.Address, beat bus.Beat) {
 	}
 	if beat.Phase == bus.Left || beat.Phase == bus.Removed {
 		if in != nil {
+			s.noteDeparture(in, false)
 			c.remove(s, in, beat.Settled)
 		}
 		if beat.Phase == bus.Removed || s.listed == nil {
@@ -132,6 +133,7 @@ func (c *Catalog) expire(s *service) {
 		switch silence := c.now - in.heard; {
 		case silence >= bus.DeadAfter:
 			c.conn.Log.Warn("an instance stopped beating", "service", s.name, "instance", in.target.Instance)
+			s.noteDeparture(in, true)
 			c.remove(s, in, false)
 		case silence >= quietAfter && !in.quiet:
 			in.quiet, c.dirty[s] = true, true

@@ -21,6 +21,7 @@ type service struct {
 	emptySince time.Duration
 	downSince  time.Time
 	fetching   bool
+	departed   []Departure
 	// yielded is the last cause that was logged for ignoring a fleet of this name.
 	yielded string
 }
@@ -55,6 +56,12 @@ func (s *service) versionWith(digest string) *version {
 	return nil
 }
 
+func (s *service) noteDeparture(in *instance, silent bool) {
+	const kept = 8
+	gone := Departure{Instance: in.target.Instance, Process: in.beat.Process, At: time.Now(), Silent: silent}
+	s.departed = append(s.departed[max(0, len(s.departed)+1-kept):], gone)
+}
+
 // newestFirst orders the instances alike on every edge.
 func (s *service) newestFirst() []*instance {
 	return slices.SortedFunc(maps.Values(s.instances), func(a, b *instance) int {
@@ -82,10 +89,13 @@ func (s *service) relist() bool {
 
 func (s *service) snapshot() *Service {
 	out := &Service{Name: s.name, Manifest: s.listed, Announced: s.announced}
+	// One that was only cut off may be back.
+	out.Departed = slices.DeleteFunc(slices.Clone(s.departed), func(gone Departure) bool { return s.instances[gone.Instance] != nil })
 	isUp := false
 	for _, in := range s.newestFirst() {
 		shown := Instance{
 			Target: in.target, Capacity: in.beat.Capacity, Draining: in.beat.Phase != bus.Serving, Quiet: in.quiet, Problem: in.beat.Problem,
+			Process: in.beat.Process,
 		}
 		if in.version != nil {
 			shown.Manifest, shown.Problem = in.version.manifest, cmp.Or(shown.Problem, in.version.problem)

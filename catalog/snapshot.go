@@ -34,6 +34,16 @@ type Service struct {
 	Announced [3]uint64
 	// DownSince is when the service lost its last instance that takes calls, or zero.
 	DownSince time.Time
+	// Departed holds the last few instances that are gone, the oldest first.
+	Departed []Departure
+}
+
+// Departure is the end of an instance.
+type Departure struct {
+	Instance, Process string
+	At                time.Time
+	// Silent says that it stopped beating, with no goodbye.
+	Silent bool
 }
 
 // Instance returns the instance with that id, or nil.
@@ -69,6 +79,7 @@ type Instance struct {
 	// Quiet says that the instance has missed a beat.
 	Quiet   bool
 	Problem string
+	Process string
 }
 
 // TakesCalls reports whether new calls may go to the instance.

@@ -47,6 +47,9 @@ func (v view) send(ctx context.Context, to route, request *protocol.Message, sin
 	if err := v.admit(); err != nil {
 		return nil, err
 	}
+	if to.service == protocol.ManagerService {
+		return v.manager.serve(ctx, v.caller, to, request)
+	}
 	to.usesState = true
 	if v.caller.era() == protocol.Modern || v.rules.RequiresAuth() {
 		state := request.Params.Text("requestState")

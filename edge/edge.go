@@ -25,6 +25,8 @@ type Options struct {
 	Policy *policy.Live
 	// Observers see each finished request and each refusal.
 	Observers []Observer
+	// Manager, if set, adds its tools for admins.
+	Manager *Manager
 }
 
 // Edge is one replica of the fabric's front.
@@ -39,6 +41,9 @@ type Edge struct {
 	sessions   *sessions.Store
 	pins       *sessions.Pins
 	states     *sessions.States
+
+	manager        *Manager
+	managerService *catalog.Service
 
 	shelf       *shelf
 	personal    *personalManifests
@@ -70,6 +75,10 @@ func Start(ctx context.Context, conn *bus.Conn, options Options) (_ *Edge, err e
 		}
 	}()
 
+	e.manager = options.Manager
+	if e.managerService, err = e.manager.service(); err != nil {
+		return nil, err
+	}
 	if e.edges, err = bus.JoinEdges(conn); err != nil {
 		return nil, err
 	}
@@ -139,10 +148,8 @@ func (e *Edge) openStores(ctx context.Context) (err error) {
 
 // Ready returns why the edge should get no new clients, or nil.
 func (e *Edge) Ready() error {
-	select {
-	case <-e.draining:
+	if e.IsDraining() {
 		return errors.New("the edge is shutting down")
-	default:
 	}
 	if !e.conn.NATS.IsConnected() {
 		return errors.New("the edge is cut off from the bus")

@@ -29,6 +29,8 @@ type Record struct {
 	Outcome Outcome
 	// Detail says why the fabric refused a token, a session or a stream. It never holds a secret.
 	Detail string
+	// Failure is the error that the client was told. A server's own may quote arguments or secrets.
+	Failure string
 	// Arguments are a tool's or a prompt's. They keep the whole request in memory, so copy what must last.
 	Arguments protocol.Object
 }
@@ -82,8 +84,16 @@ func (e *Edge) finished(ctx context.Context, began time.Time, caller *Caller, re
 	record := Record{
 		Began: began, User: caller.Identity.User, Endpoint: caller.Endpoint, Method: request.Method,
 		Service: caller.subject.service, Name: cmp.Or(caller.subject.name, target), Arguments: caller.subject.arguments,
-		Via: caller.chain, Outcome: cmp.Or(caller.subject.refusal, outcomeOf(ctx, response, err)),
+		Via: caller.chain, Outcome: OK,
 	}
+	// A list is large, and its result cannot be a failure.
+	if err != nil || response.Error != nil || record.IsCall() {
+		record.Outcome = outcomeOf(ctx, response, err)
+	}
+	if record.Outcome != OK {
+		record.Failure = failureOf(response, err)
+	}
+	record.Outcome = cmp.Or(caller.subject.refusal, record.Outcome)
 	if record.Arguments == nil {
 		record.Arguments = request.Params.Object("arguments")
 	}
@@ -94,6 +104,21 @@ func (e *Edge) finished(ctx context.Context, began time.Time, caller *Caller, re
 func (e *Edge) refused(caller *Caller, record Record) {
 	record.Began, record.User, record.Endpoint = time.Now(), caller.Identity.User, caller.Endpoint
 	e.observe(record)
+}
+
+func failureOf(response *protocol.Message, err error) string {
+	if err == nil {
+		err = response.Err()
+	}
+	if err != nil {
+		return protocol.AsError(err).Message
+	}
+	for content := range protocol.Elements(response.Result.Get("content")) {
+		if text := protocol.Object(content).Text("text"); text != "" {
+			return text
+		}
+	}
+	return ""
 }
 
 func outcomeOf(ctx context.Context, response *protocol.Message, err error) Outcome {

@@ -2,6 +2,8 @@ package edge
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -97,6 +99,9 @@ func (v view) isMerged() bool { return v.caller.Endpoint.Service == "" }
 // service returns the service of that name if it is in view, or nil.
 func (v view) service(name string) *catalog.Service {
 	service := v.snapshot.Service(name)
+	if name == protocol.ManagerService {
+		service = v.managerService
+	}
 	if service == nil || service.Manifest == nil || !v.isMerged() && name != v.caller.Endpoint.Service || !v.mayKnow(service) {
 		return nil
 	}
@@ -116,6 +121,10 @@ func (v view) services() []*catalog.Service {
 		if v.service(service.Name) != nil {
 			services = append(services, service)
 		}
+	}
+	if manager := v.service(protocol.ManagerService); manager != nil {
+		at, _ := slices.BinarySearchFunc(services, manager.Name, func(s *catalog.Service, name string) int { return strings.Compare(s.Name, name) })
+		services = slices.Insert(services, at, manager)
 	}
 	return services
 }

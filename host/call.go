@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -134,7 +135,7 @@ func (c *call) admitAndServe(request *protocol.Message) (*protocol.Message, erro
 		if c.arrivedInDrain {
 			return nil, bus.Refusal{Reason: protocol.Unavailable}
 		}
-		if request.Method != bus.MethodWatch && request.Method != bus.MethodDescribe {
+		if !strings.HasPrefix(request.Method, bus.MethodPrefix) {
 			if !c.in.gate.enter(c.ctx, c.header.Audience) {
 				return nil, bus.Refusal{Reason: protocol.Overloaded}
 			}
@@ -186,6 +187,8 @@ func (c *call) serve(ctx context.Context, request *protocol.Message) (*protocol.
 			return nil, err
 		}
 		return request.Reply(protocol.Marshal(manifest)), nil
+	case bus.MethodLogs:
+		return request.Reply(protocol.Object(nil).With("lines", protocol.Marshal(c.in.conn.Journal.Lines(c.in.address.Service)))), nil
 	case bus.MethodDeliver:
 		message, err := protocol.ParseValid(request.Params.Get("message"))
 		if err != nil {

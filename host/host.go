@@ -67,6 +67,9 @@ func Serve(ctx context.Context, conn *bus.Conn, backend Backend, options Options
 	if err := protocol.CheckServiceName(options.Service); err != nil {
 		return err
 	}
+	if options.Service == protocol.ManagerService {
+		return errors.New(`the name "weft" is taken by the fabric's own manager tools; choose another`)
+	}
 	capacity := cmp.Or(options.Capacity, DefaultCapacity)
 	if capacity < 0 {
 		return errors.New("the capacity of a worker cannot be negative")

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/internal/version"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -23,7 +24,8 @@ type presence struct {
 }
 
 func newPresence(in *instance, capacity int) *presence {
-	return &presence{in: in, born: time.Now(), refresh: make(chan struct{}, 1), state: bus.Beat{Capacity: capacity, Control: true}}
+	state := bus.Beat{Capacity: capacity, Control: true, Process: version.Process()}
+	return &presence{in: in, born: time.Now(), refresh: make(chan struct{}, 1), state: state}
 }
 
 // clock starts at 1, so that 0 can stand for no beat at all.

@@ -120,7 +120,7 @@ func (r *Rights) AllowsAll() bool { return r.allowsAll }
 
 // Decide is the one place that says whether an item may be seen and used, through a view or with nil directly.
 func (r *Rights) Decide(view *View, item Item) Decision {
-	if r.allowsAll && view == nil {
+	if r.allowsAll && view == nil && item.Service != protocol.ManagerService {
 		return Decision{Allowed: true}
 	}
 	decision, ok := r.decided.Get(question{view, item})
@@ -138,6 +138,9 @@ func (r *Rights) decide(view *View, item Item) Decision {
 	if view != nil && !view.selects(item, names) {
 		return Decision{}
 	}
+	if item.Service == protocol.ManagerService {
+		return Decision{Allowed: r.manages(item, names)}
+	}
 	decision, anyDevice := Decision{Allowed: r.allowsAll}, false
 	for _, role := range r.roles {
 		if role.denies(names) {
@@ -152,6 +155,12 @@ func (r *Rights) decide(view *View, item Item) Decision {
 		decision.Devices = nil
 	}
 	return decision
+}
+
+// manages decides on the manager tools, for which "admin: true" takes the place of "allow".
+func (r *Rights) manages(item Item, names []string) bool {
+	return slices.ContainsFunc(r.roles, func(role *role) bool { return role.admin && (!role.readOnly || item.Effect == Reads) }) &&
+		!slices.ContainsFunc(r.roles, func(role *role) bool { return role.denies(names) })
 }
 
 // Devices is Decision.Devices for what the edge asks of a whole service on the

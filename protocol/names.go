@@ -23,6 +23,9 @@ var (
 	unsafeRune  = regexp.MustCompile(`[^A-Za-z0-9_-]`)
 )
 
+// ManagerService is the name of the edges' own tools. No worker can have it.
+const ManagerService = "weft"
+
 // CheckServiceName fails for a name that cannot be a subject token and a tool's prefix.
 func CheckServiceName(name string) error {
 	if len(name) > MaxServiceName || !serviceName.MatchString(name) || strings.Contains(name, separator) {

@@ -72,7 +72,7 @@ func (f *flags) Serve(ctx context.Context, log *slog.Logger) (err error) {
 	if err != nil {
 		return err
 	}
-	watch := f.openMetrics(door, &options)
+	watch, startAdmin := f.openMetrics(door, &options), f.openAdmin(door, &options)
 	defer telemetry.StartTraces(ctx, "weft-edge", log)()
 	ctx, stop := context.WithCancel(ctx)
 	front, ctx := errgroup.WithContext(ctx)
@@ -100,6 +100,11 @@ func (f *flags) Serve(ctx context.Context, log *slog.Logger) (err error) {
 	}
 	defer e.Close()
 	watch(e, conn)
+	stopAdmin, err := startAdmin(e, conn)
+	if err != nil {
+		return err
+	}
+	defer stopAdmin()
 	defer hostServers(ctx, file, conn, e)()
 	stopDevices, err := f.acceptDevices(ctx, conn, rules, log)
 	if err != nil {

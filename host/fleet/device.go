@@ -36,6 +36,7 @@ type device struct {
 	epoch int
 
 	state     state
+	why       string        // it last went offline
 	checked   chan struct{} // closed when checking ends
 	checkedAt time.Time     // when it began
 	seen      time.Time
@@ -77,6 +78,7 @@ func (d *device) enter(next state) {
 func (d *device) goOffline(why string, wait time.Duration) {
 	d.enter(offline)
 	d.epoch++
+	d.why = why
 	d.backoff = min(max(2*d.backoff, firstBackoff, wait), idleProbe)
 	d.met, d.relistAt, d.answerBy, d.probeAt = nil, time.Time{}, time.Time{}, time.Now().Add(d.backoff)
 	for id, waiting := range d.requests {

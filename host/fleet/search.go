@@ -55,6 +55,7 @@ type found struct {
 type foundDevice struct {
 	ID       string            `json:"id"`
 	State    string            `json:"state"`
+	Why      string            `json:"why,omitempty"`
 	LastSeen string            `json:"lastSeen,omitempty"`
 	Labels   map[string]string `json:"labels,omitempty"`
 }
@@ -79,9 +80,9 @@ func (f *fleet) search(ctx context.Context, caller *bus.Caller, arguments protoc
 	var matches []foundDevice
 	f.mu.Lock()
 	for _, d := range devices {
-		shown := foundDevice{ID: d.ID, State: "offline", LastSeen: d.lastSeen(), Labels: d.labels}
+		shown := foundDevice{ID: d.ID, State: "offline", Why: cmp.Or(d.why, "it has not answered yet"), LastSeen: d.lastSeen(), Labels: d.labels}
 		if d.state == online {
-			shown.State = "online"
+			shown.State, shown.Why = "online", ""
 		}
 		if cmp.Or(q.State, shown.State) == shown.State && (toolName == "" || d.profile.tool(toolName) != nil) {
 			matches = append(matches, shown)

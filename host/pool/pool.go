@@ -134,6 +134,9 @@ func (p *Pool) Call(ctx context.Context, call *host.Call) (*protocol.Message, er
 	switch {
 	case !call.Request.IsRequest():
 		purpose = notifying
+	case call.Request.Method == bus.MethodRestart:
+		p.restart(ctx)
+		return call.Request.Reply(nil), nil
 	case call.Request.Method == bus.MethodWatch:
 		purpose = following
 	}

@@ -1,0 +1,66 @@
+package admin
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+
+	"github.com/weft-mcp/weft/admin/api"
+	"github.com/weft-mcp/weft/catalog"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+// finders keeps the finder of the newest catalog that was searched.
+type finders struct {
+	mu      sync.Mutex
+	version uint64
+	finder  *api.Finder
+}
+
+func (f *finders) of(snapshot *catalog.Snapshot) *api.Finder {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.finder == nil || f.version != snapshot.Version {
+		f.version, f.finder = snapshot.Version, api.NewFinder(itemsOf(snapshot))
+	}
+	return f.finder
+}
+
+func itemsOf(snapshot *catalog.Snapshot) (items []api.Item) {
+	for kind := range protocol.KindCount {
+		for _, service := range snapshot.Services {
+			if service.Manifest == nil {
+				continue
+			}
+			for _, entry := range service.Manifest.Listings[protocol.Modern].Lists[kind].Entries {
+				items = append(items, api.Item{
+					Kind: protocol.Lists[kind].Noun, Service: service.Name, Name: cmp.Or(entry.MergedName, entry.Name), Definition: entry.Definition,
+				})
+			}
+		}
+	}
+	return items
+}
+
+type itemQuery struct {
+	text, service, kind string
+	offset, limit       int
+}
+
+func (a *Admin) items(query itemQuery) api.Items {
+	found := slices.DeleteFunc(slices.Clone(a.finders.of(a.edge.Catalog()).Find(cut(query.text, maxName))), func(item api.Item) bool {
+		return item.Service != cmp.Or(query.service, item.Service) || item.Kind != cmp.Or(query.kind, item.Kind)
+	})
+	page := found[min(query.offset, len(found)):]
+	return api.Items{Total: len(found), Items: append([]api.Item{}, page[:min(query.limit, len(page))]...)}
+}
+
+func (a *Admin) views() []api.View {
+	views := []api.View{}
+	for _, view := range a.edge.Policy().Views() {
+		views = append(views, api.View{
+			Name: view.Name, Path: "/views/" + view.Name + "/mcp", Services: view.Services, Compress: string(view.Compress), Tools: a.edge.ToolsIn(view),
+		})
+	}
+	return views
+}

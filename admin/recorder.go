@@ -1,0 +1,186 @@
+package admin
+
+import (
+	"bytes"
+	"cmp"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/weft-mcp/weft/admin/api"
+	"github.com/weft-mcp/weft/edge"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+const (
+	// Every call is counted, but between two reports only so many are kept: of one service, and of all.
+	// Failed calls have a share of their own, so that no flood of good ones hides them.
+	keptOfService, keptOfAll = 100, 500
+	// perPart keeps a part of a report below the bus's largest message.
+	perPart          = 100
+	maxName, maxText = 200, 400
+)
+
+// recorder gathers this edge's calls until the next report.
+type recorder struct {
+	mu      sync.Mutex
+	tallies map[string]*tally // by service, which is "" for calls that led to none
+	shares  map[shareKey]*share
+	calls   []api.Call
+	kept    map[bool]int // by whether they failed
+}
+
+type shareKey struct {
+	service string
+	failed  bool
+}
+
+type share struct{ kept, skipped int }
+
+func newRecorder() *recorder {
+	return &recorder{tallies: map[string]*tally{}, shares: map[shareKey]*share{}, kept: map[bool]int{}}
+}
+
+func (r *recorder) observe(record edge.Record) {
+	if !record.IsCall() && record.Outcome != edge.Unauthenticated && record.Outcome != edge.Denied {
+		return
+	}
+	failed := record.Outcome != edge.OK && record.Outcome != edge.InputRequired && record.Outcome != edge.Cancelled
+	if r.count(&record, failed) {
+		call := describe(&record, failed)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.calls = append(r.calls, call)
+	}
+}
+
+// count reports whether there is room to keep the call too.
+func (r *recorder) count(record *edge.Record, failed bool) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if record.IsCall() {
+		entry(r.tallies, record.Service, newTally).count(record.Duration, failed)
+	}
+	own := entry(r.shares, shareKey{record.Service, failed}, func() *share { return &share{} })
+	if own.kept >= keptOfService || r.kept[failed] >= keptOfAll {
+		own.skipped++
+		return false
+	}
+	own.kept++
+	r.kept[failed]++
+	return true
+}
+
+func entry[K comparable, V any](in map[K]*V, key K, create func() *V) *V {
+	value := in[key]
+	if value == nil {
+		value = create()
+		in[key] = value
+	}
+	return value
+}
+
+func (r *recorder) isEmpty() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.shares)+len(r.calls) == 0
+}
+
+// flush returns what was gathered, in at least one part, and starts afresh.
+func (r *recorder) flush() []*report {
+	r.mu.Lock()
+	tallies, shares, calls := r.tallies, r.shares, r.calls
+	r.tallies, r.shares, r.calls, r.kept = map[string]*tally{}, map[shareKey]*share{}, nil, map[bool]int{}
+	r.mu.Unlock()
+
+	for i, call := range slices.Backward(calls) {
+		if own := shares[shareKey{call.Service, call.Failed}]; own != nil {
+			calls[i].Skipped, own.skipped = own.skipped, 0
+		}
+	}
+	var parts []*report
+	for services := range slices.Chunk(slices.Collect(maps.Keys(tallies)), perPart) {
+		part := &report{Tallies: map[string]*tally{}}
+		for _, service := range services {
+			part.Tallies[service] = tallies[service]
+		}
+		parts = append(parts, part)
+	}
+	for some := range slices.Chunk(calls, perPart) {
+		parts = append(parts, &report{Calls: some})
+	}
+	if parts == nil {
+		return []*report{{}}
+	}
+	return parts
+}
+
+var (
+	// uriSecrets are the user part and the query of a URI.
+	uriSecrets = regexp.MustCompile(`(://)[^/@\s]*@|(\?)\S+=\S*`)
+	// longWord is what keys and tokens look like, if it also has a digit.
+	longWord = regexp.MustCompile(`[\w+=-]{24,}`)
+	// jsonString is a string in JSON, with the colon that makes it a key.
+	jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"(?:\s*:)?`)
+)
+
+func describe(record *edge.Record, failed bool) api.Call {
+	call := api.Call{
+		Time: record.Began, Millis: float64(record.Duration.Microseconds()) / 1000, User: cut(record.User, maxName),
+		Method: cut(record.Method, maxName), Service: record.Service, Name: cut(plainURIs(record.Name), maxName),
+		Outcome: string(record.Outcome), Failed: failed,
+	}
+	switch record.Outcome {
+	case edge.Denied:
+		call.Why = "the rules do not allow it" // The caller was told that it does not exist.
+	case edge.Failed, edge.ToolError:
+		call.Why = withoutSecrets(record.Failure, record.Arguments)
+	default:
+		call.Why = cut(plainURIs(cmp.Or(record.Detail, record.Failure)), maxText)
+	}
+	return call
+}
+
+// withoutSecrets blanks, in a server's own error, the caller's arguments and whatever looks like a key.
+func withoutSecrets(text string, arguments protocol.Object) string {
+	const shortest, largestArguments = 4, 64 << 10
+	if len(arguments) > largestArguments {
+		return "the server's message is not kept, since it may quote the call's large arguments"
+	}
+	text = cut(text, 8*maxText)
+	for _, quoted := range jsonString.FindAll(arguments, -1) {
+		if bytes.HasSuffix(quoted, []byte(":")) {
+			continue
+		}
+		switch value := protocol.Text(quoted); {
+		case len(value) < shortest:
+		case len(value) > maxName: // The text may hold only its start.
+			text, _, _ = strings.Cut(text, value[:maxName])
+		default:
+			text = strings.ReplaceAll(text, value, "…")
+		}
+	}
+	return cut(longWord.ReplaceAllStringFunc(plainURIs(text), func(word string) string {
+		if strings.ContainsAny(word, "0123456789") {
+			return "…"
+		}
+		return word
+	}), maxText)
+}
+
+func plainURIs(text string) string {
+	if !strings.ContainsAny(text, "@?") {
+		return text
+	}
+	return uriSecrets.ReplaceAllString(cut(text, 2*maxText), "$1$2…")
+}
+
+// cut returns a copy, which keeps no request in memory.
+func cut(text string, most int) string {
+	if len(text) > most {
+		return strings.ToValidUTF8(text[:most], "") + "…"
+	}
+	return strings.Clone(text)
+}

@@ -1,0 +1,140 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/segmentio/encoding/json"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/weft-mcp/weft/admin/api"
+	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/catalog"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+const (
+	askTimeout     = 3 * time.Second
+	restartTimeout = 20 * time.Second
+	defaultLines   = 100
+)
+
+// ask sends one instance a request of the fabric's own, and decodes the result.
+func (a *Admin) ask(ctx context.Context, in *catalog.Instance, limit time.Duration, method string, params protocol.Object, result any) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	raw, err := a.edge.Ask(ctx, in, method, params)
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("it did not answer within %v", limit)
+	case err != nil:
+		return err
+	}
+	return json.Unmarshal(raw, result)
+}
+
+func (a *Admin) service(name string) (*catalog.Service, error) {
+	if service := a.edge.Catalog().Service(name); service != nil {
+		return service, nil
+	}
+	return nil, refusef(http.StatusNotFound, "there is no service %.80q", name)
+}
+
+// running returns the instances of a service, and fails if it has none.
+func (a *Admin) running(name string) ([]catalog.Instance, error) {
+	service, err := a.service(name)
+	if err != nil {
+		return nil, err
+	}
+	if len(service.Instances) == 0 {
+		return nil, refusef(http.StatusConflict, "the service %q has no worker to ask: %s", name, describeService(service, time.Now()).Why)
+	}
+	return service.Instances, nil
+}
+
+func nameOf(in *catalog.Instance) string { return cmp.Or(in.Process, in.Instance) }
+
+// problemOf words an instance's failure. Lacks is for one that does not know the method.
+func problemOf(in *catalog.Instance, err error, lacks string) string {
+	if protocol.AsError(err).Code == protocol.CodeMethodNotFound {
+		return nameOf(in) + ": " + lacks
+	}
+	return nameOf(in) + ": " + cut(err.Error(), maxText)
+}
+
+func (a *Admin) logs(ctx context.Context, service string, most int) (api.Logs, error) {
+	instances, err := a.running(service)
+	if err != nil {
+		return api.Logs{}, err
+	}
+	answers := make([]api.Logs, len(instances))
+	var group errgroup.Group
+	group.SetLimit(atOnce)
+	asked := map[string]bool{} // The instances of one process share its log.
+	for i := range instances {
+		if in := &instances[i]; !asked[nameOf(in)] {
+			asked[nameOf(in)] = true
+			group.Go(func() error {
+				if err := a.ask(ctx, in, askTimeout, bus.MethodLogs, nil, &answers[i]); err != nil {
+					answers[i] = api.Logs{Problems: []string{problemOf(in, err, "this worker does not offer its log")}}
+				}
+				return nil
+			})
+		}
+	}
+	_ = group.Wait() // Each problem is in its answer.
+	logs := api.Logs{Lines: []api.LogLine{}}
+	for i, answer := range answers {
+		for _, line := range answer.Lines {
+			line.Process = nameOf(&instances[i])
+			logs.Lines = append(logs.Lines, line)
+		}
+		logs.Problems = append(logs.Problems, answer.Problems...)
+	}
+	slices.SortStableFunc(logs.Lines, func(a, b api.LogLine) int { return a.Time.Compare(b.Time) })
+	logs.Lines = logs.Lines[max(0, len(logs.Lines)-most):]
+	return logs, nil
+}
+
+// restart takes the instances one by one, so that the others serve meanwhile.
+func (a *Admin) restart(ctx context.Context, service, user string) (api.Restart, error) {
+	instances, err := a.running(service)
+	if err != nil {
+		return api.Restart{}, err
+	}
+	a.conn.Log.Info("restarting a service", "name", service, "user", user)
+	var done api.Restart
+	for i := range instances {
+		if in := &instances[i]; !in.Draining {
+			if err := a.ask(ctx, in, restartTimeout, bus.MethodRestart, nil, &struct{}{}); err != nil {
+				done.Problems = append(done.Problems, problemOf(in, err, "it hosts no server that it could restart; restart its process instead"))
+			} else {
+				done.Restarted = append(done.Restarted, nameOf(in))
+			}
+		}
+	}
+	if done.Restarted == nil {
+		return done, refusef(http.StatusConflict, "%q was not restarted: %s", service, append(done.Problems, "it is shutting down")[0])
+	}
+	return done, nil
+}
+
+func (a *Admin) forget(ctx context.Context, name, user string) error {
+	service, err := a.service(name)
+	if err != nil {
+		return err
+	}
+	if len(service.Instances) > 0 {
+		return refusef(http.StatusConflict, "the service %q still has a worker (%s); stop that first", name, nameOf(&service.Instances[0]))
+	}
+	a.conn.Log.Info("forgetting a service", "name", name, "user", user)
+	if !a.edge.Forget(ctx, name) {
+		return refusef(http.StatusConflict, "the service %q is still listed, perhaps because a worker for it has just started", name)
+	}
+	return nil
+}

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+
+	"github.com/weft-mcp/weft/protocol"
+)
+
+type call struct {
+	Tool   string   `arg:"" help:"The tool, as \"weft tools\" names it."`
+	Pairs  []string `arg:"" optional:"" name:"key=value" help:"Arguments, typed by the tool's schema."`
+	Args   string   `placeholder:"JSON" help:"Arguments as a JSON object, or - to read that from standard input. Pairs are laid over it."`
+	Output string   `short:"o" placeholder:"FILE" help:"Write the content's exact bytes to this file, or with - to standard output."`
+}
+
+func (*call) Help() string {
+	return examples("Progress and the server's questions go to standard error, and answers come from standard input. "+
+		"Ctrl-C cancels the call. It exits with 1 if the tool fails.",
+		"weft call billing__refund order=1042 notify=true",
+		"weft call mail__send to=ada@example.com to=bob@example.com   # an array",
+		"weft call thermostat__read devices.room=attic                # an object",
+		`weft call billing__refund --args '{"order": 1042}' --json`)
+}
+
+func (c *call) Run(ctx context.Context, e *edge, out *output) error {
+	all, err := e.listTools(ctx)
+	if err != nil {
+		return err
+	}
+	// A tool that is not listed is called anyway, since the edge knows best what to say about it.
+	input := newSchema(definitionOf(all, c.Tool).Object("inputSchema"))
+	arguments, err := c.arguments(input)
+	if err != nil {
+		return err
+	}
+	x := exchange{
+		method: protocol.MethodCallTool, header: http.Header{}, notify: showProgress,
+		params: protocol.Object(nil).WithText("name", c.Tool).With("arguments", arguments).WithMeta(protocol.MetaProgressToken, []byte("1")),
+	}
+	for _, param := range protocol.MirroredParams(input.Object) {
+		if value, _ := param.Value(arguments); value != nil { // The edge words what is wrong with one.
+			text := string(value)
+			if protocol.IsString(value) {
+				text = protocol.Text(value)
+			}
+			x.header[param.Header] = []string{protocol.EncodeHeader(text)}
+		}
+	}
+	result, err := e.converse(ctx, x)
+	if err != nil {
+		return err
+	}
+	if !result.Is("isError") {
+		return showContent(out, result, "content", c.Output)
+	}
+	if out.json {
+		out.show(result, nil)
+	}
+	var texts []string
+	for content := range protocol.Elements(result.Get("content")) {
+		texts = append(texts, protocol.Object(content).Text("text"))
+	}
+	return fmt.Errorf("%s: %s", cmp.Or(result.Object("_meta").Text(protocol.MetaReason), "the tool failed"), strings.Join(texts, " "))
+}
+
+func (c *call) arguments(input schema) (arguments protocol.Object, err error) {
+	raw := []byte(cmp.Or(c.Args, "{}"))
+	if c.Args == "-" {
+		if raw, err = io.ReadAll(io.LimitReader(os.Stdin, protocol.MaxMessageSize+1)); err != nil {
+			return nil, err
+		}
+	}
+	if arguments, err = protocol.Validate(bytes.TrimPrefix(raw, []byte("\ufeff"))); err == nil && !protocol.IsObject(arguments) {
+		err = errors.New(`write an object, such as '{"order": 1042}'`)
+	}
+	if err != nil {
+		return nil, usagef("--args: %w", err)
+	}
+	var typed protocol.Object
+	for _, pair := range c.Pairs {
+		key, value, ok := strings.Cut(pair, "=")
+		if !ok || key == "" {
+			return nil, usagef("write the argument %.80q as KEY=VALUE", pair)
+		}
+		if typed, err = input.set(typed, key, value); err != nil {
+			return nil, usagef("the argument %.80q: %w", key, err)
+		}
+	}
+	for key, value := range typed.All() {
+		arguments = arguments.With(key, value)
+	}
+	return arguments, nil
+}
+
+func showProgress(notification *protocol.Message) {
+	if params := notification.Params; notification.Method == protocol.NotifyProgress {
+		amount := string(params.Get("progress"))
+		if total := params.Get("total"); total != nil {
+			amount += "/" + string(total)
+		}
+		note("[%s] %s", amount, params.Text("message"))
+	}
+}

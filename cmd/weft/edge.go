@@ -1,0 +1,129 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/segmentio/encoding/json"
+
+	"github.com/weft-mcp/weft/admin/api"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+// askTimeout bounds a request that runs no tool.
+const askTimeout = 30 * time.Second
+
+// edge is the one that weft talks to.
+type edge struct {
+	// name is the edge as the user knows it, and base what its paths are added to.
+	name, base string
+	// endpoint is the path of the MCP endpoint.
+	endpoint string
+	token    string
+	client   *http.Client
+}
+
+var endpointPath = regexp.MustCompile(`((/(?:services|views)/[^/]+)?/(?:mcp|sse|ws)|/console)?/*$`)
+
+func newEdge(address, token string) (*edge, error) {
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	e := &edge{name: address, base: "http://localhost", endpoint: "/mcp", token: strings.TrimSpace(token), client: &http.Client{Transport: transport}}
+	if socket, isUnix := strings.CutPrefix(address, "unix:"); isUnix {
+		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", socket)
+		}
+		return e, nil
+	}
+	if !strings.Contains(address, "://") {
+		address = "http://" + address
+	}
+	parsed, err := url.Parse(address)
+	if err != nil || parsed.Host == "" || parsed.User != nil || parsed.Scheme != "http" && parsed.Scheme != "https" {
+		return nil, usagef("--url must look like http://127.0.0.1:8080 or unix:PATH")
+	}
+	suffix := endpointPath.FindStringSubmatch(parsed.Path)
+	e.base, e.endpoint = parsed.Scheme+"://"+parsed.Host+strings.TrimSuffix(parsed.Path, suffix[0]), suffix[2]+"/mcp"
+	e.name = e.base
+	return e, nil
+}
+
+// do sends a request with the user's token. It fails for an error status, with the edge's own words.
+func (e *edge) do(ctx context.Context, method, path string, header http.Header, body io.Reader) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, e.base+path, body)
+	if err != nil {
+		return nil, err
+	}
+	if header != nil {
+		request.Header = header
+	}
+	if e.token != "" {
+		request.Header.Set("Authorization", "Bearer "+e.token)
+	}
+	response, err := e.client.Do(request)
+	if err != nil {
+		return nil, e.broken(errors.Unwrap(err), method)
+	}
+	if response.StatusCode < http.StatusBadRequest {
+		return response, nil
+	}
+	defer func() { _ = response.Body.Close() }()
+	var failure api.Failure
+	_ = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&failure) // A proxy's page says no more than its status.
+	err = errors.New(cmp.Or(failure.Error.Message, e.name+" answered "+response.Status+"; is that an edge?"))
+	switch response.StatusCode {
+	case http.StatusUnauthorized:
+		return nil, exitError{exitRefused, fmt.Errorf(`%w; pass --token, or run "weft login"`, err)}
+	case http.StatusForbidden:
+		return nil, exitError{exitRefused, err}
+	case http.StatusServiceUnavailable:
+		return nil, exitError{exitUnreachable, err}
+	}
+	return nil, err
+}
+
+// broken words a failure of the connection. Only one that never came about proves that nothing ran.
+func (e *edge) broken(err error, method string) error {
+	if network, ok := errors.AsType[*net.OpError](err); ok && network.Op == "dial" || method == http.MethodGet {
+		return exitError{exitUnreachable, fmt.Errorf("cannot reach an edge at %s (%w); start one, or pass --url", e.name, err)}
+	}
+	return fmt.Errorf("the request to %s failed (%w); it may have taken effect", e.name, err)
+}
+
+// get reads a document of the admin API.
+func (e *edge) get(ctx context.Context, path string, query url.Values, document any) error {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	return e.admin(ctx, http.MethodGet, path+"?"+query.Encode(), document)
+}
+
+func (e *edge) admin(ctx context.Context, method, path string, document any) error {
+	response, err := e.do(ctx, method, api.Prefix+path, nil, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if err := json.NewDecoder(response.Body).Decode(document); err != nil {
+		return fmt.Errorf("the answer of %s is not an edge's: %w", e.name, err)
+	}
+	return nil
+}
+
+func servicePath(service, action string) string {
+	return "services/" + url.PathEscape(service) + "/" + action
+}
+
+func newLineScanner(from io.Reader) *bufio.Scanner {
+	lines := bufio.NewScanner(from)
+	lines.Buffer(nil, 8*protocol.MaxMessageSize) // A merged list may be larger than a call.
+	return lines
+}

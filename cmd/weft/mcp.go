@@ -1,0 +1,93 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"net/http"
+	"strings"
+
+	"github.com/segmentio/encoding/json"
+
+	"github.com/weft-mcp/weft/admin/api"
+	"github.com/weft-mcp/weft/internal/version"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+// self is weft as an MCP client. It keeps payloads as bytes, so that a number is printed as the server wrote it.
+var self = protocol.Client{
+	Revision: protocol.Modern.Newest(), Info: version.Implementation.WithText("name", "weft-cli"),
+	Capabilities: protocol.Object(`{"elicitation":{"form":{},"url":{}}}`),
+}
+
+// exchange is one MCP request.
+type exchange struct {
+	method string
+	params protocol.Object
+	header http.Header
+	// notify, if set, takes the notifications that precede the response.
+	notify func(*protocol.Message)
+}
+
+// request returns the result. When ctx ends, the connection closes, which cancels the call.
+func (e *edge) request(ctx context.Context, x exchange) (protocol.Object, error) {
+	message := protocol.NewRequest([]byte("1"), x.method, self.Introduce(x.params))
+	header := http.Header{
+		"Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"},
+		protocol.HeaderRevision: {self.Revision}, protocol.HeaderMethod: {x.method},
+	}
+	if target, ok := message.Target(); ok {
+		header.Set(protocol.HeaderName, protocol.EncodeHeader(target))
+	}
+	maps.Copy(header, x.header)
+	response, err := e.do(ctx, http.MethodPost, e.endpoint, header, bytes.NewReader(message.Append(nil)))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+
+	// An edge writes each message on one line, in an event or alone.
+	isStream, lines := strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream"), newLineScanner(response.Body)
+	for lines.Scan() {
+		data, isData := bytes.CutPrefix(lines.Bytes(), []byte("data:"))
+		if data = bytes.TrimSpace(data); isStream && !isData || len(data) == 0 {
+			continue
+		}
+		if !json.Valid(data) {
+			return nil, errors.New("the answer of " + e.name + " is not an edge's")
+		}
+		switch message, err := protocol.ParseValid(bytes.Clone(data)); {
+		case err != nil:
+			return nil, err
+		case message.IsResponse():
+			return message.Result, message.Err()
+		case x.notify != nil:
+			x.notify(message)
+		}
+	}
+	return nil, e.broken(cmp.Or(lines.Err(), io.ErrUnexpectedEOF), http.MethodPost)
+}
+
+// listTools returns all pages of the list.
+func (e *edge) listTools(ctx context.Context) ([]api.Item, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	items := []api.Item{}
+	for params := protocol.Object("{}"); ; {
+		page, err := e.request(ctx, exchange{method: protocol.Lists[protocol.Tools].Method, params: params})
+		if err != nil {
+			return nil, err
+		}
+		for definition := range protocol.Elements(page.Get("tools")) {
+			name := protocol.Object(definition).Text("name")
+			items = append(items, api.Item{Kind: "tool", Service: protocol.ServiceOf(name), Name: name, Definition: definition})
+		}
+		if page.Text("nextCursor") == "" {
+			return items, nil
+		}
+		params = params.With("cursor", page.Get("nextCursor"))
+	}
+}

@@ -1,0 +1,133 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/weft-mcp/weft/internal/terminal"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+// converse repeats a request with the user's answers, until the server has no more questions.
+func (e *edge) converse(ctx context.Context, x exchange) (protocol.Object, error) {
+	const pause, farewell = 200 * time.Millisecond, 2 * time.Second
+	for first := x.params; ; {
+		result, err := e.request(ctx, x)
+		if err != nil || result.Text("resultType") != "input_required" {
+			return result, err
+		}
+		answers, gaveUp := protocol.Object("{}"), false
+		for id, question := range result.Object("inputRequests").All() {
+			if method := protocol.Object(question).Text("method"); method != "elicitation/create" {
+				return nil, fmt.Errorf("the server asks for %s, which weft cannot give", method)
+			}
+			given := answer(ctx, protocol.Object(question).Object("params"))
+			answers, gaveUp = answers.With(id, given), gaveUp || string(given) == dismiss
+		}
+		if x.params = first.With("inputResponses", answers); result.Get("requestState") != nil {
+			x.params = x.params.With("requestState", result.Get("requestState"))
+		}
+		if gaveUp {
+			// The server may be holding the call until it hears.
+			last, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
+			_, _ = e.request(last, x)
+			cancel()
+			return nil, errors.New("the server asked a question, and the input ended with no answer")
+		}
+		if string(answers) == "{}" {
+			time.Sleep(pause)
+		}
+	}
+}
+
+const accept, decline, dismiss = `{"action":"accept"}`, `{"action":"decline"}`, `{"action":"cancel"}`
+
+// answer asks the user, and returns the result of an elicitation.
+func answer(ctx context.Context, question protocol.Object) protocol.Object {
+	note("The server asks: %s", question.Text("message"))
+	if question.Text("mode") == "url" {
+		note("It wants you to open %s", question.Text("url"))
+	}
+	form, content := newSchema(question.Object("requestedSchema")), protocol.Object("{}")
+	hasFields := false
+	for name, field := range form.properties() {
+		value, ok := askField(ctx, name, field, form.requires(name))
+		if !ok {
+			return protocol.Object(dismiss)
+		}
+		if hasFields = true; value != nil {
+			content = content.With(name, value)
+		}
+	}
+	if !hasFields {
+		switch line, ok := prompt(ctx, "Go on? [y/N]"); {
+		case !ok:
+			return protocol.Object(dismiss)
+		case !strings.EqualFold(line, "y") && !strings.EqualFold(line, "yes"):
+			return protocol.Object(decline)
+		case question.Text("mode") == "url":
+			return protocol.Object(accept)
+		}
+	}
+	return protocol.Object(accept).With("content", content)
+}
+
+// askField asks until the answer fits. The value is nil for a field that is left out.
+func askField(ctx context.Context, name string, field schema, isRequired bool) (value []byte, ok bool) {
+	label := fmt.Sprintf("%s (%s)", cmp.Or(field.Text("title"), name), strings.TrimSuffix(field.String()+"; "+field.Text("description"), "; "))
+	if byDefault := field.Get("default"); byDefault != nil {
+		label += fmt.Sprintf(" [%s]", byDefault)
+	}
+	for {
+		line, ok := prompt(ctx, label+":")
+		if !ok || line == "" && (field.Get("default") != nil || !isRequired) {
+			return field.Get("default"), ok
+		}
+		if word, ok := map[string]string{"y": "true", "yes": "true", "n": "false", "no": "false"}[strings.ToLower(line)]; ok && field.String() == "boolean" {
+			line = word
+		}
+		value, err := field.parse(line)
+		switch {
+		case line == "":
+			note("This one is required.")
+		case err != nil:
+			note("%v", err)
+		case !field.offers(value):
+			note("Write %s.", field)
+		default:
+			return value, true
+		}
+	}
+}
+
+// inputLines reads standard input from the first question on. A read cannot be interrupted, so it ends with the program.
+var inputLines = sync.OnceValue(func() <-chan string {
+	lines := make(chan string)
+	go func() {
+		defer close(lines)
+		for scanner := bufio.NewScanner(os.Stdin); scanner.Scan(); {
+			lines <- scanner.Text()
+		}
+	}()
+	return lines
+})
+
+// prompt is not ok at the end of the input, or of ctx.
+func prompt(ctx context.Context, label string) (line string, ok bool) {
+	fmt.Fprint(os.Stderr, terminal.Line(label), " ")
+	select {
+	case line, ok = <-inputLines():
+	case <-ctx.Done():
+	}
+	if !ok {
+		fmt.Fprintln(os.Stderr)
+	}
+	return strings.TrimSpace(line), ok
+}
