@@ -47,7 +47,8 @@ func (p *Pool) Describe(ctx context.Context, caller *bus.Caller) (*bus.Manifest,
 	offer, era, err := p.ownOffer(ctx, protocol.Modern, false)
 	if err != nil && p.options.Personal {
 		// The server may know only real users. Edges ask for each one's lists, of the kinds that are here.
-		p.options.Log.Warn("the server does not start for the user "+bus.Anonymous+", so it is listed for each user alone", "cause", err)
+		p.options.Log.Warn("the server does not start for the user "+bus.Anonymous+", so it is listed for each user alone",
+			"cause", p.options.Redact(err.Error()))
 		offer = bus.Offer{}
 		for _, list := range protocol.Lists {
 			offer[list.Method] = protocol.Object(nil).With(list.Field, []byte("[]"))
@@ -126,7 +127,8 @@ func (p *Pool) survey(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if _, failed := errors.AsType[startError](second); failed {
-		p.options.Log.Warn("a second process of the server does not start, so clients of both eras use the first", "cause", second)
+		p.options.Log.Warn("a second process of the server does not start, so clients of both eras use the first",
+			"cause", p.options.Redact(second.Error()))
 		p.lacks[era] = true
 	}
 	p.varies, p.surveyed = len(differences(least, most)) > 0, true

@@ -235,7 +235,7 @@ func (c *conn) end(ctx context.Context, cause error, lasted time.Duration) {
 		last = setback{}
 	}
 	if c.err != nil && owner.User != "" && (last.cause == nil || last.cause.Error() != cause.Error()) {
-		p.options.Log.Error("the server cannot start for a user", "user", owner.User, "cause", cause)
+		p.options.Log.Error("the server cannot start for a user", "user", owner.User, "cause", p.options.Redact(cause.Error()))
 	}
 	wait := min(max(2*last.wait, shortestBackOff), longestBackOff)
 	if errors.Is(cause, host.ErrNotStarted) || p.options.Remote {

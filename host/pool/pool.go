@@ -49,6 +49,8 @@ type Options struct {
 	IdleTimeout  time.Duration
 	MaxLinks     int
 	Log          *slog.Logger
+	// Redact removes secrets from a failure that is logged, which may quote the server.
+	Redact func(string) string
 }
 
 // Bounds of what a pool remembers.

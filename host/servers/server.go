@@ -82,7 +82,7 @@ func (s *server) poolOptions() pool.Options {
 	options := pool.Options{
 		Dial: s.startProcess, Isolation: bus.PerUser, Personal: e.IsPersonal(), Roots: s.roots(), ClientRoots: e.ClientRoots, Log: s.log,
 		StartTimeout: cmp.Or(e.StartTimeout, defaultStartTimeout), IdleTimeout: cmp.Or(e.IdleTimeout, defaultIdleTimeout),
-		MaxLinks: cmp.Or(e.MaxProcesses, defaultMaxProcesses),
+		MaxLinks: cmp.Or(e.MaxProcesses, defaultMaxProcesses), Redact: s.redact,
 	}
 	if e.URL != "" {
 		options.Dial, options.Remote = s.remoteDialer(), true
