@@ -58,3 +58,16 @@ func TestRefusedInnerCallDoesNotSayThatItsOuterCallNeverRan(t *testing.T) {
 	assert.ErrorContains(t, failed.Err(), "at its capacity")
 	assert.Equal(t, protocol.CodeInternal, failed.ErrorCode())
 }
+
+func TestMadeUpRequestStateDoesNotJumpTheQueue(t *testing.T) {
+	t.Parallel()
+	f := testbed.NewFabric(t)
+	fx := newRecorded(t, "fx")
+	f.Serve(fx.Server.Server, worker.Options{Service: "fx", Capacity: 1})
+	c := testbed.NewRaw(t, f.Edge().URL+"/mcp").As(testbed.Legacy)
+	c.Call("fx__wait", `{"text":"first"}`)
+	fx.await("started first")
+	defer fx.Release("first")
+	result := c.Request("2", "tools/call", `{"name":"fx__name","requestState":"weft.fx.a.b.0"}`).Result()
+	assert.EqualValues(t, protocol.Overloaded, result.Object("_meta").Text(protocol.MetaReason))
+}

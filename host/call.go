@@ -130,8 +130,7 @@ func (c *call) run() {
 
 func (c *call) admitAndServe(request *protocol.Message) (*protocol.Message, error) {
 	// What continues earlier work must get through a drain or a full house, or that work never ends.
-	_, isRetry := bus.ParseRef(request.Params.Text("requestState"))
-	if continues := isRetry || request.Method == bus.MethodDeliver; !continues {
+	if continues := request.Method == bus.MethodDeliver || c.in.mayHaveParked(request); !continues {
 		if c.arrivedInDrain {
 			return nil, bus.Refusal{Reason: protocol.Unavailable}
 		}
@@ -162,6 +161,16 @@ func (c *call) admitAndServe(request *protocol.Message) (*protocol.Message, erro
 		return nil, context.Cause(ctx)
 	}
 	return response, err
+}
+
+// mayHaveParked reports whether a request can be the retry of a call that waits at this instance.
+func (in *instance) mayHaveParked(request *protocol.Message) bool {
+	ref, isRef := bus.ParseRef(request.Params.Text("requestState"))
+	if !isRef || ref.Address != in.address {
+		return false
+	}
+	parker, ok := in.backend.(Parker)
+	return ok && parker.HasParked()
 }
 
 // begin is the last check before a call starts. An instance that was frozen since
