@@ -42,7 +42,7 @@ func (c *Catalog) hear(ctx context.Context, from bus.Address, beat bus.Beat) {
 		s.instances[from.Instance], c.dirty[s], c.lastNews = in, true, c.now
 	}
 	in.target.Clock.Store(beat.Clock)
-	beat.Clock, in.heard = 0, c.now
+	beat.Clock, in.heard, in.outdated = 0, c.now, false
 	if beat != in.beat || in.quiet {
 		in.beat, in.quiet, c.dirty[s] = beat, false, true
 	}
@@ -74,7 +74,7 @@ func (c *Catalog) resolve(ctx context.Context, s *service, in *instance) {
 // fetch asks an instance for its manifest. One fetch for each service runs at a
 // time, so a slow or huge manifest delays no other service.
 func (c *Catalog) fetch(ctx context.Context, s *service, in *instance) {
-	if s.fetching || c.now < in.retryAt {
+	if s.fetching || in.outdated || c.now < in.retryAt {
 		return
 	}
 	s.fetching = true
@@ -90,6 +90,7 @@ func (c *Catalog) fetch(ctx context.Context, s *service, in *instance) {
 				in.retryAt = c.now + tickInterval
 			} else {
 				in.version, c.dirty[s] = fetched, true
+				in.outdated = in.beat.Digest == digest && fetched.digest != digest
 			}
 			for _, waiting := range s.instances {
 				c.resolve(ctx, s, waiting)

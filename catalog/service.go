@@ -35,6 +35,8 @@ type instance struct {
 	heard   time.Duration
 	retryAt time.Duration
 	quiet   bool
+	// outdated says that the manifest is no longer the one that beat names, so only the next beat is worth a fetch.
+	outdated bool
 }
 
 // version is what a digest stands for: a manifest, or the reason that there is none.
