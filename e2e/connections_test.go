@@ -97,6 +97,10 @@ func TestWebSocketChecksTheOriginAndPings(t *testing.T) {
 	conn, _, err := dial("https://app.example.com")
 	require.NoError(t, err)
 	assert.Equal(t, "mcp", conn.Subprotocol())
+	require.NoError(t, conn.Write(t.Context(), websocket.MessageBinary, []byte("{\"jsonrpc\":\"2.0\",\"id\":\"caf\xe9\",\"method\":\"ping\"}")))
+	_, reply, err := conn.Read(testbed.Context(t))
+	require.NoError(t, err)
+	assert.Contains(t, string(reply), "caf\uFFFD", "text must be UTF-8")
 	closed := make(chan error, 1)
 	go func() {
 		_, _, err := conn.Read(t.Context())

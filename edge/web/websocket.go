@@ -1,6 +1,7 @@
 package web
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/coder/websocket"
 
@@ -59,6 +61,10 @@ func (l *socketLink) Write(ctx context.Context, messages [][]byte) error {
 
 // writeMessage sends a large message in fragments, to tell a slow client from one that has stopped.
 func (l *socketLink) writeMessage(ctx context.Context, message []byte, stalled *time.Timer) error {
+	if !utf8.Valid(message) {
+		// A client must close the whole connection over such text. Over HTTP it would decode it just like this.
+		message = bytes.ToValidUTF8(message, []byte("\uFFFD"))
+	}
 	if len(message) <= writePart {
 		return l.conn.Write(ctx, websocket.MessageText, message)
 	}
