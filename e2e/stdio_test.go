@@ -94,6 +94,26 @@ func TestStdioAnswersEveryLineAndExitsWithItsInput(t *testing.T) {
 	assert.Zero(t, l.ExitCode())
 }
 
+func TestStdioNamesFlagsThatMakeNoSense(t *testing.T) {
+	t.Parallel()
+	assert.Contains(t, failedEdge(t, "--stdio"), "would have no tools")
+	assert.Contains(t, failedEdge(t, "--view", "support"), "go with --stdio")
+}
+
+func TestBurstOfFirstCallsToAnIsolatedServerAllSucceed(t *testing.T) {
+	t.Parallel()
+	l := launch(t, "--servers", testbed.File(t, "mcp.json", serversJSON(t, args{"q": quirky(t, nil)})), "--start-wait", "1m")
+	lines := []string{initializeLine(testbed.Legacy)}
+	for id := range 500 {
+		lines = append(lines, callLine(1+id, "q__echo", `{"text":"hi"}`))
+	}
+	l.send(strings.Join(lines, "\n"))
+	l.nextResponse()
+	for range 500 {
+		require.Contains(t, string(l.nextResponse()), `"text":"hi"`)
+	}
+}
+
 func TestStdioSaysWhyALineIsTooLong(t *testing.T) {
 	t.Parallel()
 	l := launch(t, "--nats", testbed.NewFabric(t).NATS)

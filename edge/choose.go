@@ -8,7 +8,6 @@ import (
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/catalog"
 	"github.com/weft-mcp/weft/protocol"
-	"github.com/weft-mcp/weft/sessions"
 )
 
 // choose returns the instance for an attempt, or nil if there is none just now.
@@ -103,14 +102,7 @@ func (e *Edge) noteStateAt(ctx context.Context, caller *Caller, service, instanc
 	if caller.Session.Instances[service] == instance {
 		return nil
 	}
-	var previous string
-	err := e.sessions.Update(ctx, caller.Session.ID, func(s *sessions.Session) error {
-		if previous = s.Instances[service]; s.Instances == nil {
-			s.Instances = map[string]string{}
-		}
-		s.Instances[service] = instance
-		return nil
-	})
+	previous, err := e.sessions.NoteInstance(ctx, caller.Session.ID, service, instance)
 	if err == nil && previous != "" && previous != instance {
 		return protocol.Failuref(protocol.StateLost,
 			"the server behind %q was restarted and has lost this session's state; the call did not run, and the next goes to a fresh server", service)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/protocol"
@@ -41,6 +42,7 @@ type Store struct {
 	edges    *bus.Edges
 	onChange ChangeHandler
 	recheck  chan string
+	noting   singleflight.Group
 
 	mu         sync.Mutex
 	cache      *simplelru.LRU[string, *cached]
@@ -114,6 +116,25 @@ func (s *Store) Update(ctx context.Context, id string, change func(*Session) err
 		}
 		return value, nil
 	})
+}
+
+// NoteInstance records where a session's state in a service is, and returns where it was.
+// Concurrent calls share one write, since hundreds that each made their own would starve one another.
+func (s *Store) NoteInstance(ctx context.Context, id, service, instance string) (string, error) {
+	shared, err, _ := s.noting.Do(id+" "+service+" "+instance, func() (any, error) {
+		var previous string
+		// One caller's cancellation must not fail the others. The store bounds its own waits.
+		err := s.Update(context.WithoutCancel(ctx), id, func(session *Session) error {
+			if previous = session.Instances[service]; session.Instances == nil {
+				session.Instances = map[string]string{}
+			}
+			session.Instances[service] = instance
+			return nil
+		})
+		return previous, err
+	})
+	previous, _ := shared.(string)
+	return previous, err
 }
 
 // End ends a session on every edge.

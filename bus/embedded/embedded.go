@@ -129,8 +129,13 @@ func lockStore(dir string) (*flock.Flock, error) {
 	return lock, nil
 }
 
-// URL returns the address for NATS clients in other processes.
-func (s *Server) URL() string { return s.nats.ClientURL() }
+// URL returns the address for NATS clients in other processes, or "" if it has no port.
+func (s *Server) URL() string {
+	if s.nats.Addr() == nil {
+		return ""
+	}
+	return s.nats.ClientURL()
+}
 
 // InProcess is the option that connects a client of this process without a socket.
 func (s *Server) InProcess() nats.Option { return nats.InProcessServer(s.nats) }

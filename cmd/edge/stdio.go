@@ -37,8 +37,10 @@ type stdio struct {
 	client duplex.Client
 }
 
-func (f *stdioFlags) checkStdio() error {
+func (f *flags) checkStdio() error {
 	switch {
+	case f.Stdio && f.NATS+f.Servers+f.BusListen+f.BusConfig+f.MQTTListen == "":
+		return errors.New("--stdio alone would have no tools; add --servers FILE to host some, or --nats URL to join a running fabric")
 	case !f.Stdio && f.Service+f.View+f.Compress != "":
 		return errors.New("--service, --view and --compress go with --stdio; over HTTP, the client's URL chooses them")
 	case f.Service != "" && f.View+f.Compress != "":
