@@ -5,6 +5,7 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -28,9 +29,7 @@ const quirkyProgram = "github.com/weft-mcp/weft/internal/fixture/quirky"
 // quirky returns an entry for the quirky server, with these keys too.
 func quirky(t *testing.T, keys args, flags ...string) args {
 	entry := args{"command": testbed.Program(t, quirkyProgram), "args": append([]string{}, flags...)}
-	for key, value := range keys {
-		entry[key] = value
-	}
+	maps.Copy(entry, keys)
 	return entry
 }
 

@@ -114,7 +114,7 @@ func Serve(ctx context.Context, conn *bus.Conn, backend Backend, options Options
 	case err = <-failed:
 	}
 
-	settled := in.drain(life, cmp.Or(options.Drain, DefaultDrain), options.Shutdown, endCalls)
+	settled := in.drain(life, options.Shutdown, cmp.Or(options.Drain, DefaultDrain), endCalls)
 	stopWork()
 	in.runners.stop(life)
 	last := bus.Left
@@ -150,7 +150,7 @@ func (in *instance) keepTime(ctx context.Context) {
 
 // drain refuses new calls and waits for the rest. It reports whether every
 // response has reached an edge.
-func (in *instance) drain(ctx context.Context, limit time.Duration, shutdown context.Context, endCalls func(error)) bool {
+func (in *instance) drain(ctx, shutdown context.Context, limit time.Duration, endCalls func(error)) bool {
 	in.ledger.close()
 	in.presence.enter(bus.Draining, false)
 	parker, _ := in.backend.(Parker)

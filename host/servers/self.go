@@ -58,7 +58,7 @@ func pointsAt(address, ownURL string) bool {
 
 // describesWeft recognises an edge by its handshake. Hosting it would list every tool again, without end.
 func describesWeft(manifest *bus.Manifest) bool {
-	name := protocol.Object(version.Implementation).Text("name")
+	name := version.Implementation.Text("name")
 	return manifest.Legacy[protocol.MethodInitialize].Object("serverInfo").Text("name") == name ||
 		manifest.Modern[protocol.MethodDiscover].Object("_meta").Object(protocol.MetaServerInfo).Text("name") == name
 }
