@@ -58,6 +58,8 @@ func TestInteropComposeTopology(t *testing.T) {
 		text := metrics.With("Authorization", "Bearer "+variables["WEFT_METRICS_TOKEN"]).Do(http.MethodGet, "").Body()
 		if assert.Contains(t, text, "weft_bus_connected 1", name); strings.HasPrefix(name, "edge") {
 			assert.Contains(t, text, `name="echo",outcome="ok"`, "the proxy sends calls to %s", name)
+		} else {
+			assert.Regexp(t, `weft_worker_devices\{service="thermostat",state="online"\} [1-9]`, text, name)
 		}
 		assert.NotRegexp(t, `level=(WARN|ERROR)`, s.running[name].Output(), name)
 	}

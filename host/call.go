@@ -111,7 +111,7 @@ func (c *call) run() {
 
 	var response *protocol.Message
 	if err == nil {
-		response, err = c.admitAndServe(request)
+		response, err = c.serveObserved(request)
 	}
 	c.hold(-size)
 	if refusal, ok := errors.AsType[bus.Refusal](err); ok {
@@ -128,14 +128,14 @@ func (c *call) run() {
 	c.finish(response)
 }
 
-func (c *call) admitAndServe(request *protocol.Message) (*protocol.Message, error) {
+func (c *call) admitAndServe(ctx context.Context, request *protocol.Message) (*protocol.Message, error) {
 	// What continues earlier work must get through a drain or a full house, or that work never ends.
 	if continues := request.Method == bus.MethodDeliver || c.in.mayHaveParked(request); !continues {
 		if c.arrivedInDrain {
 			return nil, bus.Refusal{Reason: protocol.Unavailable}
 		}
 		if !strings.HasPrefix(request.Method, bus.MethodPrefix) {
-			if !c.in.gate.enter(c.ctx, c.header.Audience) {
+			if !c.in.gate.enter(ctx, c.header.Audience) {
 				return nil, bus.Refusal{Reason: protocol.Overloaded}
 			}
 			defer c.in.gate.leave()
@@ -146,7 +146,6 @@ func (c *call) admitAndServe(request *protocol.Message) (*protocol.Message, erro
 	}
 	defer time.AfterFunc(announceAfter, c.announce).Stop()
 
-	ctx := c.ctx
 	if c.header.Timeout > 0 {
 		var cancel func()
 		ctx, cancel = context.WithTimeoutCause(ctx, time.Duration(c.header.Timeout)*time.Millisecond, errTimedOut)

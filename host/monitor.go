@@ -2,9 +2,13 @@ package host
 
 import (
 	"context"
+	"errors"
+	"strings"
 	"time"
 
 	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/internal/tracing"
+	"github.com/weft-mcp/weft/protocol"
 )
 
 // Monitor watches the instances of a process. Its methods must be quick, and safe for concurrent use.
@@ -21,6 +25,13 @@ type Status struct {
 	// Described says that the server has told what it offers, and Failing that it cannot serve now.
 	Described, Failing, Draining bool
 	Capacity, Running, Waiting   int
+	// Devices counts those of a fleet, of which Online can be reached.
+	Devices, Online int
+}
+
+// DeviceCounter is a Backend that stands for devices.
+type DeviceCounter interface {
+	CountDevices() (online, all int)
 }
 
 type monitorKey struct{}
@@ -38,6 +49,10 @@ func (in *instance) track(ctx context.Context) (untrack func()) {
 }
 
 func (in *instance) status() Status {
+	var online, devices int
+	if fleet, ok := in.backend.(DeviceCounter); ok {
+		online, devices = fleet.CountDevices()
+	}
 	in.presence.mu.Lock()
 	beat := in.presence.state
 	in.presence.mu.Unlock()
@@ -45,6 +60,35 @@ func (in *instance) status() Status {
 	defer in.gate.mu.Unlock()
 	return Status{
 		Service: in.address.Service, Described: beat.Digest != "", Failing: beat.Problem != "", Draining: beat.Phase != bus.Serving,
-		Capacity: beat.Capacity, Running: len(in.gate.slots), Waiting: in.gate.waiting,
+		Capacity: beat.Capacity, Running: len(in.gate.slots), Waiting: in.gate.waiting, Devices: devices, Online: online,
 	}
+}
+
+// serveObserved is admitAndServe, with a span and a report to the monitor where there are such.
+func (c *call) serveObserved(request *protocol.Message) (*protocol.Message, error) {
+	ctx, monitor, traces := c.ctx, c.in.monitor, tracing.On()
+	if monitor == nil && !traces || strings.HasPrefix(request.Method, bus.MethodPrefix) {
+		return c.admitAndServe(ctx, request)
+	}
+	began := time.Now()
+	var span tracing.Span
+	if traces {
+		ctx, span = tracing.Receive(ctx, request, nil)
+		span.SetCaller(c.header.User, c.header.Session, c.header.Revision)
+		span.Set("weft.service", c.in.address.Service)
+		span.Set("weft.instance", c.in.address.Instance)
+		request = tracing.Inject(ctx, request)
+	}
+	response, err := c.admitAndServe(ctx, request)
+	failure := err
+	if refusal, ok := errors.AsType[bus.Refusal](err); ok {
+		failure = refusal.Failure()
+	}
+	if traces {
+		span.End(response, failure)
+	}
+	if monitor != nil {
+		monitor.Finished(c.in.address.Service, request.Method, protocol.OutcomeOf(response, failure), time.Since(began))
+	}
+	return response, err
 }

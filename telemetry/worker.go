@@ -19,6 +19,7 @@ var (
 	workerCapacity  = describe("weft_worker_capacity", "Calls that this process can run at once.", "service")
 	workerRunning   = describe("weft_worker_requests_running", "Calls that are running.", "service")
 	workerWaiting   = describe("weft_worker_requests_waiting", "Calls that wait for a free place.", "service")
+	workerDevices   = describe("weft_worker_devices", "Devices that this bridge knows, online and offline.", "service", "state")
 )
 
 // Worker holds the metrics and the readiness of a worker. It implements host.Monitor.
@@ -106,6 +107,7 @@ func (m *Worker) read(s scrape) {
 	type sums struct {
 		states                     map[string]int
 		capacity, running, waiting int
+		devices, online            int
 	}
 	// A server that is being replaced has two instances.
 	services := map[string]*sums{}
@@ -117,6 +119,7 @@ func (m *Worker) read(s scrape) {
 		sum := services[status.Service]
 		sum.states[stateOf(status.Described, status.Failing, status.Draining)]++
 		sum.capacity, sum.running, sum.waiting = sum.capacity+status.Capacity, sum.running+status.Running, sum.waiting+status.Waiting
+		sum.devices, sum.online = sum.devices+status.Devices, sum.online+status.Online
 	}
 	for service, sum := range services {
 		for state, count := range sum.states {
@@ -125,6 +128,10 @@ func (m *Worker) read(s scrape) {
 		s.gauge(workerCapacity, sum.capacity, service)
 		s.gauge(workerRunning, sum.running, service)
 		s.gauge(workerWaiting, sum.waiting, service)
+		if sum.devices > 0 {
+			s.gauge(workerDevices, sum.online, service, "online")
+			s.gauge(workerDevices, sum.devices-sum.online, service, "offline")
+		}
 	}
 	s.flag(workerReady, m.ready() == nil)
 	m.requests.makeRoom(func(service string) bool { return services[service] != nil })

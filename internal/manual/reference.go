@@ -46,7 +46,7 @@ func flagTables(node *kong.Node) string {
 		if rows[title] == "" {
 			titles = append(titles, title)
 		}
-		rows[title] += row(spelling(flag), code(flag.Default), flag.Help)
+		rows[title] += row(spelling(flag), code(flag.Default), prose(flag.Help))
 	}
 	var text strings.Builder
 	for _, title := range titles {
@@ -56,7 +56,7 @@ func flagTables(node *kong.Node) string {
 }
 
 func commandRow(program string, command *kong.Node) string {
-	usage, details := program+" "+command.Path(), []string{command.Help}
+	usage, details := program+" "+command.Path(), []string{prose(command.Help)}
 	for _, argument := range command.Positional {
 		usage += " " + argument.Summary()
 	}
@@ -64,7 +64,7 @@ func commandRow(program string, command *kong.Node) string {
 		if flag.Hidden {
 			continue
 		}
-		if details = append(details, spelling(flag)+": "+flag.Help); flag.Default != "" {
+		if details = append(details, spelling(flag)+": "+prose(flag.Help)); flag.Default != "" {
 			details[len(details)-1] += " The default is " + code(flag.Default) + "."
 		}
 	}
@@ -78,10 +78,12 @@ func spelling(flag *kong.Flag) string {
 	case flag.IsBool():
 		return code(name)
 	default:
-		kind := map[string]string{"time.Duration": "TIME", "int": "N"}[flag.Target.Type().String()]
+		kind := map[string]string{"time.Duration": "TIME", "int": "N", "uint": "N"}[flag.Target.Type().String()]
 		return code(name + " " + cmp.Or(flag.PlaceHolder, kind, "VALUE"))
 	}
 }
+
+var prose = strings.NewReplacer("<", "&lt;", "*", `\*`).Replace
 
 func code(text string) string {
 	if text == "" {
