@@ -330,7 +330,8 @@ func TestRulesChangeUnderConnectedClients(t *testing.T) {
 
 	for broken, complaint := range map[string]string{
 		config(ann, "") + "  s: {alow: '*'}": `line 5: unknown key \\"alow\\"`,
-		"":                                   "everyone would get in",
+		"":                                   "the file is empty",
+		"views: {}":                          "everyone would get in",
 		"auth: {keys: [" + ann + "]}":        "every user could call everything",
 	} {
 		g.write(broken)

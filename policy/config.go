@@ -30,15 +30,15 @@ type config struct {
 }
 
 type keyConfig struct {
-	User      text  `yaml:"user"`
-	Key       text  `yaml:"key"`
-	KeySHA256 text  `yaml:"key_sha256"`
-	Roles     texts `yaml:"roles"`
+	User      text   `yaml:"user"`
+	Key       secret `yaml:"key"`
+	KeySHA256 text   `yaml:"key_sha256"`
+	Roles     texts  `yaml:"roles"`
 }
 
 type deviceConfig struct {
-	ID       text `yaml:"id"`
-	Password text `yaml:"password"`
+	ID       text   `yaml:"id"`
+	Password secret `yaml:"password"`
 }
 
 // Parse reads a configuration. Its errors name the line.
@@ -58,6 +58,9 @@ func Parse(data []byte) (*Policy, error) {
 	var file outline
 	if err := yaml.Unmarshal(data, &file); err != nil {
 		return nil, plainly(err)
+	}
+	if !file.exists() {
+		return nil, errors.New(`the file is empty, which would let everyone call everything; write "{}" in it if you mean that`)
 	}
 
 	p := newPolicy()

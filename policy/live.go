@@ -26,13 +26,10 @@ type Live struct {
 // Open reads a configuration file, which Run then follows. With no path,
 // everyone may call everything, as one anonymous user.
 func Open(path string) (l *Live, err error) {
-	l = &Live{path: path}
+	l = &Live{path: path, content: []byte("{}")}
 	if path != "" {
 		if l.content, err = os.ReadFile(path); err != nil {
 			return nil, err
-		}
-		if len(bytes.TrimSpace(l.content)) == 0 {
-			return nil, fmt.Errorf(`%s is empty, which would let everyone call everything; write "{}" in it if you mean that`, path)
 		}
 	}
 	p, err := Parse(l.content)

@@ -56,17 +56,34 @@ func parsePattern(source text) (pattern, error) {
 	}
 	// A deny that can match nothing would leave open what it was meant to close.
 	service, _, hasName := strings.Cut(prefix, protocol.FullName("", ""))
-	if !hasName && (prefix == source.value || !serviceStart.MatchString(service)) || hasName && protocol.CheckServiceName(service) != nil ||
-		severalInOne.MatchString(source.value) {
+	if !hasName && (prefix == source.value || !serviceStart.MatchString(service)) || hasName && protocol.CheckServiceName(service) != nil {
 		return pattern{}, errorAt(source.line, `the pattern %q can match nothing; write each as <service>__<name>, such as "crm__*"`, source.value)
+	}
+	unescaped := escaped.ReplaceAllString(source.value, "x")
+	for _, slip := range slips {
+		if slip.shape.MatchString(unescaped) {
+			return pattern{}, errorAt(source.line, "the pattern %q would miss what it seems to name; %s", source.value, slip.hint)
+		}
 	}
 	return pattern{prefix, compiled.Match}, nil
 }
 
 var (
 	serviceStart = regexp.MustCompile(`^[A-Za-z0-9_-]*$`)
-	severalInOne = regexp.MustCompile(`^[^{]*\*[,; ]+\S+__|^[^{]*, `)
+	escaped      = regexp.MustCompile(`\\.`)
 )
+
+// slips are globs that compile, but hardly mean what their writer did. Whoever means one escapes the character.
+var slips = []struct {
+	shape *regexp.Regexp
+	hint  string
+}{
+	{regexp.MustCompile(`^[^{]*([,;\s]\S+__|, )`), "make each pattern an entry of a list"},
+	{regexp.MustCompile(`\{\s|,\s|\s[,}]`), "leave out the spaces between the braces"},
+	{regexp.MustCompile(`\{[^{,]*\}`), "braces hold choices, as in {get,list}; write * for the variable of a template"},
+	{regexp.MustCompile(`__\.[*+]|\|`), "a regular expression stands between two slashes"},
+	{regexp.MustCompile(`^[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*__$`), "add * for all of the service"},
+}
 
 func (all patterns) match(name string) bool {
 	return slices.ContainsFunc(all, func(p pattern) bool { return strings.HasPrefix(name, p.prefix) && p.match(name) })

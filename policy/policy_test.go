@@ -38,7 +38,16 @@ var mistakes = map[string]string{
 	"roles:\n  r: {allow: [*]}":                                     `line 2: .* needs quotes`,
 	"roles:\n  r: {deny: [billing]}":                                `line 2: the pattern "billing" can match nothing`,
 	"roles:\n  r: {deny: [billing.*]}":                              `line 2: .* can match nothing`,
-	"roles:\n  r:\n    deny: a__*, b__*":                            `line 3: .* can match nothing`,
+	"roles:\n  r:\n    deny: a__*, b__*":                            `line 3: .* an entry of a list`,
+	"roles:\n  r:\n    deny: a__x,b__y":                             `line 3: .* an entry of a list`,
+	"roles:\n  r:\n    deny:\n    - a__x\n      - b__y":             `line 4: .* an entry of a list`,
+	"roles: {r: {deny: 'a__{drop, delete}_*'}}":                     `line 1: .* leave out the spaces`,
+	"roles: {r: {deny: 'a__db://rows/{id}'}}":                       `line 1: .* variable of a template`,
+	"roles: {r: {deny: 'a__.*'}}":                                   `line 1: .* between two slashes`,
+	"roles: {r: {deny: 'a__(x|y)'}}":                                `line 1: .* between two slashes`,
+	"roles: {r: {deny: a__}}":                                       `line 1: .* all of the service`,
+	"auth: {keys: [{user: a, key: $CI_KEY}]}":                       `line 1: .* name of a variable`,
+	"auth: {devices: [{id: a, password: '${PW'}]}":                  `line 1: .* name of a variable`,
 	"roles:\n  r: {deny: ['/(/']}":                                  `line 2: error parsing regexp`,
 	"roles:\n  r: {deny: [/delete/i]}":                              `line 2: .* between two slashes`,
 	"roles:\n  r: {rate: 100}":                                      `line 2: expected a rate`,
@@ -69,9 +78,21 @@ func TestMistakesNameTheirLine(t *testing.T) {
 
 func TestAnEmptyFileIsRefused(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "weft.yaml")
-	require.NoError(t, os.WriteFile(path, []byte("\n"), 0o600))
-	_, err := policy.Open(path)
-	assert.ErrorContains(t, err, "is empty")
+	for _, content := range []string{"\n", "# Who may call.\n", "\ufeff", "---\n"} {
+		require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
+		_, err := policy.Open(path)
+		assert.ErrorContains(t, err, "is empty", "%q", content)
+	}
+}
+
+func TestGlobsThatOnlyLookLikeSlips(t *testing.T) {
+	for pattern, name := range map[string]string{
+		"{a__x,b__y}": "b__y", "a__{x,{y,z}}": "a__z", "a__Code Review": "a__Code Review", "a__repos.*": "a__repos.get",
+		`a__db://\{id\}`: "a__db://{id}", `a__x\|y`: "a__x|y", "a__x__": "a__x__",
+	} {
+		rights := identity(t, "roles: {r: {allow: '"+pattern+"'}}", "r").Rights()
+		assert.True(t, rights.Decide(nil, item(name, policy.Writes)).Allowed, pattern)
+	}
 }
 
 func FuzzParse(f *testing.F) {

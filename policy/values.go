@@ -40,6 +40,19 @@ func (t *text) UnmarshalYAML(node *yaml.Node) (err error) {
 	return err
 }
 
+// secret is a key or a password.
+type secret struct{ text }
+
+var unexpanded = regexp.MustCompile(`^\$(\{[^}]*|\(\w+\)|[A-Z_][A-Z0-9_]*)$`)
+
+// UnmarshalYAML refuses a misspelt variable, whose name would be a secret that anyone can guess.
+func (s *secret) UnmarshalYAML(node *yaml.Node) error {
+	if unexpanded.MatchString(node.Value) {
+		return errorAt(node.Line, `this secret looks like the name of a variable; write one as "${NAME}"`)
+	}
+	return s.text.UnmarshalYAML(node)
+}
+
 // oneOrMore is a list, which may be written without brackets if it has one element.
 type oneOrMore[T any] []T
 
