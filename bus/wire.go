@@ -18,6 +18,8 @@ const (
 	MethodDescribe = "weft/describe"
 	// MethodDeliver carries a client's answer or notification in params.message.
 	MethodDeliver = "weft/deliver"
+	// NotifyAbandon, in a MethodDeliver, says that no retry will come for params.requestState.
+	NotifyAbandon = "weft/abandon"
 	// MethodLogs returns the latest lines of the service's log, in result.lines.
 	MethodLogs = "weft/logs"
 	// MethodRestart makes a worker start its hosted server anew.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -109,6 +110,22 @@ func TestSamplingIsCappedOrDenied(t *testing.T) {
 	assert.Contains(t, testbed.TextOf(connectBearing(t, url, "b", testbed.Legacy, options).Call("fx__sample", nil)), "does not allow")
 	_, err := connectBearing(t, url, "b", testbed.Modern, options).CallTool(testbed.Context(t), &mcp.CallToolParams{Name: "fx__muse"})
 	assert.ErrorContains(t, err, "does not allow")
+
+	// A legacy server's call must not wait on for an answer that cannot come.
+	ended := make(chan error, 1)
+	mcp.AddTool(fx.Server.Server, &mcp.Tool{Name: "ponder"}, func(ctx context.Context, r *mcp.CallToolRequest, _ struct{}) (*mcp.CallToolResult, any, error) {
+		_, err := r.Session.CreateMessage(ctx, &mcp.CreateMessageParams{MaxTokens: 1})
+		ended <- err
+		return nil, nil, err
+	})
+	remote := httptest.NewServer(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return fx.Server.Server }, nil))
+	t.Cleanup(remote.Close)
+	g.Worker("--name", "old", "--protocol", "legacy", "--url", remote.URL)
+	bob := connectBearing(t, url, "b", testbed.Modern, options)
+	bob.AwaitTool("old__ponder")
+	_, err = bob.CallTool(testbed.Context(t), &mcp.CallToolParams{Name: "old__ponder"})
+	assert.ErrorContains(t, err, "does not allow")
+	assert.Error(t, testbed.Receive(t, ended))
 	assert.Empty(t, asked)
 }
 
@@ -128,6 +145,8 @@ func TestAuditLog(t *testing.T) {
 	ann.Call(`x\n{\"user\":\"bob\"}`, "{}").Response()
 	ann.Call("fx__wait", `{"millis":30}`).Response()
 	ann.Call("fx__echo", "{}").Response()
+	assert.Contains(t, ann.Request("1", "tools/call", `{"name":"fx__rounds","requestState":"1"}`).Text(), "has begun")
+	ann.Post("{")
 	bearing(t, url, "wr0ng").Post("{}")
 	ann.At(other).Call("fx__big", `{"text":"private"}`).Response()
 
@@ -148,7 +167,8 @@ func TestAuditLog(t *testing.T) {
 	assert.Equal(t, []string{
 		"ann|tools/call|fx|echo|ok", "ann|tools/call|fx|fail|tool_error", "ann|resources/read|fx|fixture://note|ok",
 		"ann|tools/call|fx|reject|error", "ann|tools/call|fx|big|denied", "ann|tools/call||x\n{\"user\":\"bob\"}|unknown",
-		"ann|tools/call|fx|wait|ok", "ann|tools/call|fx|echo|rate_limited", "||||unauthenticated",
+		"ann|tools/call|fx|wait|ok", "ann|tools/call|fx|echo|rate_limited", "ann|tools/call|fx|rounds|rate_limited", "ann||||error",
+		"||||unauthenticated",
 	}, got)
 	assert.NotRegexp(t, "private|s3cret|wr0ng|"+ann.Session(), string(content))
 	content, err = os.ReadFile(full)

@@ -44,7 +44,7 @@ func (v view) call(ctx context.Context, request *protocol.Message, sink Sink) (*
 
 // send forwards a client's own request. A retry goes to the instance that its requestState names.
 func (v view) send(ctx context.Context, to route, request *protocol.Message, sink Sink) (*protocol.Message, error) {
-	if err := v.admit(); err != nil {
+	if err := v.admit(request); err != nil {
 		return nil, err
 	}
 	if to.service == protocol.ManagerService {
@@ -64,7 +64,21 @@ func (v view) send(ctx context.Context, to route, request *protocol.Message, sin
 	if err != nil {
 		return nil, err
 	}
-	return v.vetQuestions(ctx, to.service, response)
+	vetted, err := v.vetQuestions(ctx, to.service, response)
+	if err != nil {
+		v.abandon(ctx, to.service, response.Result.Text("requestState"))
+	}
+	return vetted, err
+}
+
+// abandon frees a call that its worker has parked for a question which the client will never get.
+func (v view) abandon(ctx context.Context, service, state string) {
+	if ref, ok := bus.ParseRef(state); ok && ref.Service == service {
+		ctx, cancel := context.WithTimeout(ctx, notificationTimeout)
+		defer cancel()
+		notification := protocol.NewRequest(nil, bus.NotifyAbandon, protocol.Object(nil).WithText("requestState", state))
+		_ = v.deliver(ctx, v.caller, route{service: service, instance: ref.Instance}, notification) // Otherwise it expires.
+	}
 }
 
 func (v view) callNamed(ctx context.Context, kind protocol.Kind, request *protocol.Message, sink Sink) (*protocol.Message, error) {

@@ -89,7 +89,7 @@ func (v view) callCompressed(ctx context.Context, request *protocol.Message, sin
 		v.caller.subject.refusal = Unknown
 		return nil, protocol.Errorf(protocol.CodeInvalidParams, "unknown tool %.200q; this endpoint is compressed, so use %s and %s", name, toolSearch, toolInvoke)
 	}
-	if err := v.admit(); err != nil {
+	if err := v.admit(request); err != nil {
 		return nil, err
 	}
 	text, err := answer(ctx, arguments)

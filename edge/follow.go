@@ -126,7 +126,7 @@ func (v view) watchAll(ctx context.Context, s *stream, uris [][]byte) (resources
 func (v view) subscribe(ctx context.Context, request *protocol.Message) error {
 	resource, err := v.resolveURI(ctx, request.Params.Text("uri"))
 	if err == nil {
-		err = v.admit()
+		err = v.admit(request)
 	}
 	if err != nil {
 		return err

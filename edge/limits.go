@@ -46,12 +46,16 @@ func (e *Edge) capSessions(ctx context.Context, caller *Caller) {
 }
 
 // admit counts a call against the caller's rate.
-func (v view) admit() error {
+func (v view) admit(request *protocol.Message) error {
 	rate := v.rights.Limits.Rate
-	if wait := v.rates.take(meter{v.caller.Identity.User, "calls", rate}); wait > 0 {
-		return protocol.RateLimitedf(wait, "your calls are limited to %v; this one did not run", rate)
+	wait := v.rates.take(meter{v.caller.Identity.User, "calls", rate})
+	switch {
+	case wait <= 0:
+		return nil
+	case request.Params.Get("requestState") != nil:
+		return protocol.RateLimitedf(wait, "your calls are limited to %v; this one has begun, but your answer was not passed on", rate)
 	}
-	return nil
+	return protocol.RateLimitedf(wait, "your calls are limited to %v; this one did not run", rate)
 }
 
 // boundSampling returns a server's request for the caller's model, cut to the

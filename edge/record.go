@@ -100,6 +100,11 @@ func (e *Edge) finished(ctx context.Context, began time.Time, caller *Caller, re
 	e.observe(record)
 }
 
+// Unread records a message that a transport could not take in, as for its size.
+func (e *Edge) Unread(caller *Caller, err error) {
+	e.refused(caller, Record{Outcome: Outcome(protocol.OutcomeOf(nil, err)), Detail: "the message could not be read"})
+}
+
 // refused records a refusal that is not the response to a client's request. The record needs only what was refused, and why.
 func (e *Edge) refused(caller *Caller, record Record) {
 	record.Began, record.User, record.Endpoint = time.Now(), caller.Identity.User, caller.Endpoint

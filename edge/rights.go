@@ -83,11 +83,15 @@ func (c *Caller) devices(to route) []map[string]string {
 // refuseUnseen notes, for the record alone, whether what the caller was told is unknown does exist.
 func (v view) refuseUnseen(isIt func(*catalog.Entry) bool, kinds ...protocol.Kind) {
 	v.caller.subject.refusal = Unknown
-	if !v.isRestricted() || len(v.observers) == 0 {
+	if len(v.observers) == 0 {
 		return
 	}
-	for _, service := range v.snapshot.Services {
-		if service.Manifest == nil || !v.isMerged() && service.Name != v.caller.Endpoint.Service {
+	hidden := []*catalog.Service{v.managerService}
+	if v.isRestricted() {
+		hidden = append(hidden, v.snapshot.Services...)
+	}
+	for _, service := range hidden {
+		if service == nil || service.Manifest == nil || !v.isMerged() && service.Name != v.caller.Endpoint.Service {
 			continue
 		}
 		for _, kind := range kinds {

@@ -21,6 +21,7 @@ type shelf struct {
 type shelfKey struct {
 	endpoint Endpoint
 	era      protocol.Era
+	isInner  bool
 	// Each version of the rules has rights and views of its own.
 	rights    *policy.Rights
 	selection *policy.View
@@ -32,7 +33,7 @@ func newShelf() *shelf { return &shelf{items: newLRU[shelfKey, func() any](shelf
 // shelved returns what render makes for the view, which runs once however many
 // callers ask at a time. What must name all else that the result depends on.
 func shelved[T any](v view, what string, render func() T) T {
-	s, key := v.shelf, shelfKey{v.caller.Endpoint, v.caller.era(), v.rights, v.selection, what}
+	s, key := v.shelf, shelfKey{v.caller.Endpoint, v.caller.era(), v.caller.isInner(), v.rights, v.selection, what}
 	s.mu.Lock()
 	if v.snapshot.Version > s.version {
 		s.version = v.snapshot.Version

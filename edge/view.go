@@ -94,12 +94,15 @@ func (v view) noService(name string) error {
 	return protocol.Errorf(protocol.CodeNoEndpoint, "there is no service %.80q%s", name, suggest(name, names))
 }
 
+func (c *Caller) isInner() bool { return len(c.chain) > 0 }
+
 func (v view) isMerged() bool { return v.caller.Endpoint.Service == "" }
 
 // service returns the service of that name if it is in view, or nil.
 func (v view) service(name string) *catalog.Service {
 	service := v.snapshot.Service(name)
-	if name == protocol.ManagerService {
+	// A worker that an admin happens to call must not get at the logs of all others.
+	if name == protocol.ManagerService && !v.caller.isInner() {
 		service = v.managerService
 	}
 	if service == nil || service.Manifest == nil || !v.isMerged() && name != v.caller.Endpoint.Service || !v.mayKnow(service) {

@@ -25,6 +25,7 @@ func (r *request) readJSON() (body []byte, release func(), ok bool) {
 	}
 	if err != nil {
 		release()
+		r.edge.Unread(&r.caller, err)
 		r.refuse(nil, err)
 		return nil, nil, false
 	}

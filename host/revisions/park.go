@@ -190,15 +190,19 @@ func (b *Backend) park(e *exchange, state string) error {
 		return protocol.Failuref(protocol.OutcomeUnknown, "too many calls wait for input, so this one was cancelled; it may have taken effect in part")
 	}
 	b.parked[state] = e
-	e.expiry = time.AfterFunc(parkLimit, func() {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		if b.parked[state] == e {
-			delete(b.parked, state)
-			e.cancel(errAbandoned)
-		}
-	})
+	e.expiry = time.AfterFunc(parkLimit, func() { b.abandon(state, e.caller.User) })
 	return nil
+}
+
+// abandon cancels a user's parked call.
+func (b *Backend) abandon(state, user string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if e := b.parked[state]; e != nil && e.caller.User == user {
+		delete(b.parked, state)
+		e.expiry.Stop()
+		e.cancel(errAbandoned)
+	}
 }
 
 // HasParked implements host.Parker.
