@@ -39,7 +39,7 @@ func TestFileAsPeopleSaveIt(t *testing.T) {
 		path := filepath.Join(dir, ".vscode", "mcp.json")
 		require.NoError(t, os.Mkdir(filepath.Dir(path), 0o700))
 		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
-		require.NoError(t, os.WriteFile(filepath.Join(dir, ".env"), []byte("\ufeff# keys\r\nA=loses\r\nexport D=\"two words\"\r\n"), 0o600))
+		require.NoError(t, os.WriteFile(filepath.Join(dir, ".env"), []byte("\ufeff# keys\r\nA=loses\r# more\rexport D=\"two words\"\r\n"), 0o600))
 		items, err := Load(path)
 		require.NoError(t, err)
 		require.Len(t, items, 2)

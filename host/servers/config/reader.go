@@ -76,7 +76,7 @@ func (r *reader) read(service string) (*Entry, error) {
 func (r *reader) readKey(e *Entry, key string, value hujson.Value) {
 	switch key {
 	case "command":
-		e.Command = expandHome(r.text(key, value))
+		e.Command = expandHome(strings.TrimSpace(r.text(key, value)))
 	case "args":
 		if value.Value.Kind() != '[' {
 			r.fail(key, value, `must be a list, such as ["-y", "some-server"]`)
@@ -256,7 +256,7 @@ func readEnvFile(path string) (map[string]string, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot be read: %w", err)
 	}
-	variables, err := godotenv.UnmarshalBytes(data)
+	variables, err := godotenv.Unmarshal(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)))
 	if _, nameless := variables[""]; err != nil || nameless {
 		// The parser's message quotes the file, which holds secrets.
 		return nil, fmt.Errorf("names %s, which must have one NAME=value on each line, with its quotes closed", path)
