@@ -69,6 +69,9 @@ func TestInteropComposeTopology(t *testing.T) {
 	anonymous, _ := exec.CommandContext(testbed.Context(t), "mosquitto_sub", "-E", "-L", "mqtt://"+s.address("mosquitto:1883")+"/mcp/dev/#").CombinedOutput()
 	assert.Contains(t, string(anonymous), "not authorised")
 
+	status := run(t, ".", nil, testbed.Program(t, module+"/cmd/weft"), "status", "--url", "http://"+s.address("proxy:8080"), "--token", variables["ADMIN_KEY"])
+	assert.Regexp(t, `(?s)everything.*thermostat`, status)
+
 	// The upgrade of docs/operations.md, under one session.
 	for _, name := range []string{"nats1", "nats2", "nats3", "edge1", "edge2"} {
 		s.restart(name)
@@ -85,6 +88,13 @@ func TestInteropComposeTopology(t *testing.T) {
 		}
 		everythingWorks("after " + name)
 	}
+	s.stop("nats1")
+	require.NoError(t, os.RemoveAll(s.localize("nats1", "/var/lib/nats/jetstream")))
+	s.start("nats1")
+	testbed.Eventually(t, "the emptied node has the sessions again", func() bool {
+		return strings.Contains(testbed.NewRaw(t, "http://"+s.address("nats1:8222")+"/jsz?streams=true").Do(http.MethodGet, "").Body(), "KV_weft_sessions")
+	})
+	everythingWorks("after the loss of a disk")
 	for _, name := range []string{"worker1", "worker2"} {
 		assert.Equal(t, 0, s.running[name].Stop(testbed.Patience))
 	}

@@ -171,9 +171,13 @@ func (s *stack) awaitHealthy(name string) {
 	testbed.Eventually(s.t, name+" is healthy", func() bool { return s.command(name, words).Run() == nil })
 }
 
-// restart is "docker compose restart", and waits until the service is healthy.
-func (s *stack) restart(name string) {
+func (s *stack) stop(name string) {
 	s.running[name].Stop(testbed.Patience)
 	delete(s.running, name)
+}
+
+// restart is "docker compose restart", and waits until the service is healthy.
+func (s *stack) restart(name string) {
+	s.stop(name)
 	s.start(name)
 }
