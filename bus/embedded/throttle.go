@@ -3,6 +3,7 @@ package embedded
 import (
 	"context"
 	"log/slog"
+	"strings"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -23,10 +24,11 @@ func throttled(log *slog.Logger) *slog.Logger {
 }
 
 func (t *throttle) Handle(ctx context.Context, record slog.Record) error {
-	var line string
+	var values strings.Builder
 	for attr := range record.Attrs {
-		line += attr.Value.String()
+		values.WriteString(attr.Value.String())
 	}
+	line := values.String()
 	if at, ok := t.logged.Get(line); ok && time.Since(at) < time.Minute || !t.lines.Allow() {
 		return nil
 	}
