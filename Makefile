@@ -14,7 +14,7 @@ test:
 race:
 	go test -race -parallel 4 -timeout 30m ./...
 
-# Needs Node 22 or later.
+# Needs Chromium, and Node 22 or later.
 interop: node_modules/.package-lock.json
 	go test -tags interop -run '^TestInterop' -timeout 20m ./...
 
@@ -26,6 +26,7 @@ lint: node_modules/.package-lock.json
 	golangci-lint run
 	npx eslint .
 	npx tsc
+	npx tsc --project console
 
 bench: build
 	go build -o bin/ ./bench ./examples/iot

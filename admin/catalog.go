@@ -28,6 +28,7 @@ func (f *finders) of(snapshot *catalog.Snapshot) *api.Finder {
 
 func itemsOf(snapshot *catalog.Snapshot) (items []api.Item) {
 	for kind := range protocol.KindCount {
+		first, claims := len(items), map[string]int{}
 		for _, service := range snapshot.Services {
 			if service.Manifest == nil {
 				continue
@@ -36,6 +37,14 @@ func itemsOf(snapshot *catalog.Snapshot) (items []api.Item) {
 				items = append(items, api.Item{
 					Kind: protocol.Lists[kind].Noun, Service: service.Name, Name: cmp.Or(entry.MergedName, entry.Name), Definition: entry.Definition,
 				})
+				if entry.MergedName == "" {
+					claims[entry.Name]++
+				}
+			}
+		}
+		for i := first; i < len(items); i++ {
+			if claims[items[i].Name] > 1 {
+				items[i].Name = protocol.AliasURI(items[i].Service, items[i].Name)
 			}
 		}
 	}
@@ -43,13 +52,14 @@ func itemsOf(snapshot *catalog.Snapshot) (items []api.Item) {
 }
 
 type itemQuery struct {
-	text, service, kind string
-	offset, limit       int
+	text, service, kind, name string
+	offset, limit             int
 }
 
 func (a *Admin) items(query itemQuery) api.Items {
 	found := slices.DeleteFunc(slices.Clone(a.finders.of(a.edge.Catalog()).Find(cut(query.text, maxName))), func(item api.Item) bool {
-		return item.Service != cmp.Or(query.service, item.Service) || item.Kind != cmp.Or(query.kind, item.Kind)
+		return item.Service != cmp.Or(query.service, item.Service) || item.Kind != cmp.Or(query.kind, item.Kind) ||
+			item.Name != cmp.Or(query.name, item.Name)
 	})
 	page := found[min(query.offset, len(found)):]
 	return api.Items{Total: len(found), Items: append([]api.Item{}, page[:min(query.limit, len(page))]...)}

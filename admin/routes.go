@@ -64,7 +64,9 @@ func (a *Admin) Mount(server *web.Server) {
 	})
 	route(get, "calls", toolServices, func(r *request) (any, error) { return a.history.latest(r.limit(), r.callFilter()), nil })
 	route(get, "catalog", toolServices, func(r *request) (any, error) {
-		return a.items(itemQuery{text: r.text("q"), service: r.text("service"), kind: r.text("kind"), offset: r.number("offset", 0), limit: r.limit()}), nil
+		return a.items(itemQuery{
+			text: r.text("q"), service: r.text("service"), kind: r.text("kind"), name: r.text("name"), offset: r.number("offset", 0), limit: r.limit(),
+		}), nil
 	})
 	route(get, "devices", toolServices, a.serveDevices)
 	route(get, "views", toolViews, func(*request) (any, error) { return a.views(), nil })

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -40,6 +41,8 @@ type flow struct {
 	State    string `json:"state"`
 	Verifier string `json:"verifier"`
 	ClientID string `json:"client_id"`
+	// Redirect is the console's address, which the issuer checks.
+	Redirect string `json:"redirect_uri"`
 	Code     string `json:"code,omitempty"`
 }
 
@@ -53,7 +56,8 @@ func (a *Admin) serveSignIn(w http.ResponseWriter, r *http.Request) {
 		respond(w, map[string]bool{"required": rules.RequiresAuth(), "oidc": rules.OAuth() != nil}, nil)
 	default:
 		var f flow
-		if body, err := readBody(w, r, 16<<10); err != nil || json.Unmarshal(body, &f) != nil || rules.OAuth() == nil || r.Header.Get("Origin") == "" {
+		if body, err := readBody(w, r, 16<<10); err != nil || json.Unmarshal(body, &f) != nil || rules.OAuth() == nil ||
+			!strings.HasPrefix(f.Redirect, r.Header.Get("Origin")+"/") {
 			respond(w, nil, refusef(http.StatusBadRequest, "this is for the console of an edge that has auth.oidc"))
 			return
 		}
@@ -73,7 +77,7 @@ func (s *signIn) step(ctx context.Context, oauth *policy.OAuth, origin string, f
 		return nil, err
 	}
 	config := oauth2.Config{
-		ClientID: cmp.Or(oauth.ClientID, f.ClientID), Scopes: oauth.Scopes, RedirectURL: origin + "/console/",
+		ClientID: cmp.Or(oauth.ClientID, f.ClientID), Scopes: oauth.Scopes, RedirectURL: f.Redirect,
 		Endpoint: oauth2.Endpoint{AuthURL: metadata.Text("authorization_endpoint"), TokenURL: metadata.Text("token_endpoint"), AuthStyle: oauth2.AuthStyleInParams},
 	}
 	resource := oauth2.SetAuthURLParam("resource", cmp.Or(oauth.PublicURL, origin)+"/mcp")
@@ -89,7 +93,7 @@ func (s *signIn) step(ctx context.Context, oauth *policy.OAuth, origin string, f
 			return nil, err
 		}
 	}
-	f = flow{State: rand.Text(), Verifier: oauth2.GenerateVerifier(), ClientID: config.ClientID}
+	f = flow{State: rand.Text(), Verifier: oauth2.GenerateVerifier(), ClientID: config.ClientID, Redirect: f.Redirect}
 	f.URL = config.AuthCodeURL(f.State, oauth2.S256ChallengeOption(f.Verifier), resource)
 	return f, nil
 }

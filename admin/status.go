@@ -41,7 +41,7 @@ func (a *Admin) status(ctx context.Context) api.Status {
 }
 
 func describeService(service *catalog.Service, now time.Time) api.Service {
-	shown := api.Service{Name: service.Name, Instances: []api.Instance{}}
+	shown := api.Service{Name: service.Name, Workers: len(service.Instances), Instances: []api.Instance{}}
 	if m := service.Manifest; m != nil {
 		listing := m.Listings[protocol.Modern]
 		count := func(kind protocol.Kind) int { return len(listing.Lists[kind].Entries) }

@@ -20,7 +20,7 @@ import (
 
 const (
 	askTimeout     = 3 * time.Second
-	restartTimeout = 20 * time.Second
+	restartTimeout = 45 * time.Second
 	defaultLines   = 100
 )
 
@@ -119,7 +119,7 @@ func (a *Admin) restart(ctx context.Context, service, user string) (api.Restart,
 		}
 	}
 	if done.Restarted == nil {
-		return done, refusef(http.StatusConflict, "%q was not restarted: %s", service, append(done.Problems, "it is shutting down")[0])
+		return done, refusef(http.StatusConflict, "the restart of %q failed: %s", service, append(done.Problems, "it is shutting down")[0])
 	}
 	return done, nil
 }

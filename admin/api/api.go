@@ -71,11 +71,13 @@ type Service struct {
 	Name string `json:"name"`
 	Health
 	// Server is the name and version that the server gives itself.
-	Server    string     `json:"server,omitempty"`
-	Isolation string     `json:"isolation"`
-	Tools     int        `json:"tools"`
-	Prompts   int        `json:"prompts"`
-	Resources int        `json:"resources"`
+	Server    string `json:"server,omitempty"`
+	Isolation string `json:"isolation"`
+	Tools     int    `json:"tools"`
+	Prompts   int    `json:"prompts"`
+	Resources int    `json:"resources"`
+	// Workers counts the instances that still beat.
+	Workers   int        `json:"workers"`
 	Instances []Instance `json:"instances"`
 	// Fleet says that the service stands for devices. Devices then counts them, and lists a few that are offline.
 	Fleet   bool     `json:"fleet,omitempty"`

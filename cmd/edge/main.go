@@ -26,6 +26,7 @@ type flags struct {
 	policyFlags
 	busFlags
 	metricsFlags
+	adminFlags
 	Drain time.Duration `default:"30s" help:"How long running calls may take after a signal to stop."`
 	cli.Common
 }

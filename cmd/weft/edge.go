@@ -2,11 +2,13 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -17,6 +19,7 @@ import (
 	"github.com/segmentio/encoding/json"
 
 	"github.com/weft-mcp/weft/admin/api"
+	"github.com/weft-mcp/weft/host/remote/oauth"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -29,8 +32,10 @@ type edge struct {
 	name, base string
 	// endpoint is the path of the MCP endpoint.
 	endpoint string
-	token    string
-	client   *http.Client
+	// token is that of --token, which overrules what "weft login" has stored.
+	token   string
+	account *oauth.Account
+	client  *http.Client
 }
 
 var endpointPath = regexp.MustCompile(`((/(?:services|views)/[^/]+)?/(?:mcp|sse|ws)|/console)?/*$`)
@@ -42,6 +47,7 @@ func newEdge(address, token string) (*edge, error) {
 		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", socket)
 		}
+		e.account = &oauth.Account{Name: "edge", URL: e.name}
 		return e, nil
 	}
 	if !strings.Contains(address, "://") {
@@ -53,25 +59,35 @@ func newEdge(address, token string) (*edge, error) {
 	}
 	suffix := endpointPath.FindStringSubmatch(parsed.Path)
 	e.base, e.endpoint = parsed.Scheme+"://"+parsed.Host+strings.TrimSuffix(parsed.Path, suffix[0]), suffix[2]+"/mcp"
-	e.name = e.base
+	e.name, e.account = e.base, &oauth.Account{Name: "edge", URL: e.base}
 	return e, nil
 }
 
-// do sends a request with the user's token. It fails for an error status, with the edge's own words.
-func (e *edge) do(ctx context.Context, method, path string, header http.Header, body io.Reader) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, method, e.base+path, body)
+func (e *edge) send(ctx context.Context, method, path string, header http.Header, body []byte, token string) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, e.base+path, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
-	if header != nil {
-		request.Header = header
-	}
-	if e.token != "" {
-		request.Header.Set("Authorization", "Bearer "+e.token)
+	if maps.Copy(request.Header, header); token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
 	}
 	response, err := e.client.Do(request)
 	if err != nil {
 		return nil, e.broken(errors.Unwrap(err), method)
+	}
+	return response, nil
+}
+
+// do sends a request with the user's token. It fails for an error status, with the edge's own words.
+func (e *edge) do(ctx context.Context, method, path string, header http.Header, body []byte) (*http.Response, error) {
+	key, signedIn := cmp.Or(e.token, e.savedKey()), e.account.Token(ctx)
+	response, err := e.send(ctx, method, path, header, body, cmp.Or(key, signedIn))
+	if err == nil && response.StatusCode == http.StatusUnauthorized && key == "" && e.account.Renew(ctx, response, signedIn) == nil {
+		_ = response.Body.Close()
+		response, err = e.send(ctx, method, path, header, body, e.account.Token(ctx))
+	}
+	if err != nil {
+		return nil, err
 	}
 	if response.StatusCode < http.StatusBadRequest {
 		return response, nil

@@ -28,6 +28,10 @@ type commands struct {
 	Restart restart `cmd:"" group:"Act" help:"Restart a hosted server on all of its workers."`
 	Forget  forget  `cmd:"" group:"Act" help:"Unlist a service whose workers are gone."`
 
+	Login       login       `cmd:"" group:"Set up" help:"Sign in to an edge, with a browser or a key."`
+	Logout      logout      `cmd:"" group:"Set up" help:"Remove the sign-in to an edge from this machine."`
+	Connect     connect     `cmd:"" group:"Set up" help:"Print the setting that connects an MCP client to the edge."`
+	Check       check       `cmd:"" group:"Set up" help:"Validate a config or a servers file."`
 	Key         key         `cmd:"" group:"Set up" help:"Make a bearer key, and its entry for the config."`
 	Permissions permissions `cmd:"" group:"Set up" help:"Print the NATS permissions that confine a user to some services."`
 	Completion  completion  `cmd:"" group:"Set up" help:"Print a script that completes commands and tool names in your shell."`

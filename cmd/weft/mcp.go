@@ -43,7 +43,7 @@ func (e *edge) request(ctx context.Context, x exchange) (protocol.Object, error)
 		header.Set(protocol.HeaderName, protocol.EncodeHeader(target))
 	}
 	maps.Copy(header, x.header)
-	response, err := e.do(ctx, http.MethodPost, e.endpoint, header, bytes.NewReader(message.Append(nil)))
+	response, err := e.do(ctx, http.MethodPost, e.endpoint, header, message.Append(nil))
 	if err != nil {
 		return nil, err
 	}

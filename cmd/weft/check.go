@@ -1,0 +1,89 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/weft-mcp/weft/host/servers/config"
+	"github.com/weft-mcp/weft/internal/terminal"
+	"github.com/weft-mcp/weft/policy"
+)
+
+type check struct {
+	File string `arg:"" help:"The file of an edge's --config, or of --servers."`
+}
+
+func (*check) Help() string {
+	return examples("It reads the file as an edge or a worker would, with the variables of this shell, and starts nothing.",
+		"weft check weft.yaml", "weft check mcp.json")
+}
+
+// verdict is what check finds.
+type verdict struct {
+	Kind     string   `json:"kind"`
+	Summary  string   `json:"summary,omitempty"`
+	Problems []string `json:"problems,omitempty"`
+}
+
+// configKey is a section of a config, at the start of a line or of the file's one object.
+var configKey = regexp.MustCompile(`(?m)^(auth|roles|views|limits)\s*:|\A\s*\{\s*"(auth|roles|views|limits)"`)
+
+func (c *check) Run(out *output) error {
+	content, err := os.ReadFile(c.File)
+	if err != nil {
+		return err
+	}
+	var found verdict
+	if extension := strings.ToLower(filepath.Ext(c.File)); extension == ".yaml" || extension == ".yml" || configKey.Match(content) {
+		found = checkConfig(c.File)
+	} else {
+		found = checkServers(c.File)
+	}
+	out.show(found, func() {
+		for _, problem := range found.Problems {
+			out.print(terminal.Line(problem))
+		}
+		if found.Problems == nil {
+			out.print(terminal.Line(fmt.Sprintf("%s is a valid %s: %s.", c.File, found.Kind, found.Summary)))
+		}
+	})
+	if found.Problems != nil {
+		return fmt.Errorf("%s is not a valid %s", c.File, found.Kind)
+	}
+	return nil
+}
+
+func checkConfig(path string) verdict {
+	rules, err := policy.Open(path)
+	if err != nil {
+		return verdict{Kind: "config", Problems: []string{err.Error()}}
+	}
+	auth := "no authentication"
+	if rules.Current().RequiresAuth() {
+		auth = "clients need a token"
+	}
+	return verdict{Kind: "config", Summary: fmt.Sprintf("%s; views: %d; device accounts: %d", auth, len(rules.Current().Views()), len(rules.Current().Devices()))}
+}
+
+func checkServers(path string) verdict {
+	found := verdict{Kind: "servers file"}
+	items, err := config.Load(path)
+	if err != nil {
+		found.Problems = []string{err.Error()}
+	}
+	var services []string
+	for _, item := range items {
+		if item.Err != nil {
+			found.Problems = append(found.Problems, item.Err.Error())
+		} else {
+			services = append(services, item.Service)
+		}
+	}
+	if found.Summary = "it hosts " + strings.Join(services, ", "); services == nil {
+		found.Summary = "it hosts nothing"
+	}
+	return found
+}

@@ -1,0 +1,139 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/term"
+
+	"github.com/weft-mcp/weft/internal/terminal"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+type login struct {
+	Key          bool `env:"-" help:"Ask for a key, although the edge has single sign-on."`
+	CallbackPort int  `placeholder:"PORT" help:"Port of the redirect URI http://127.0.0.1:PORT/callback, if the issuer insists on one."`
+}
+
+func (*login) Help() string {
+	return examples("It signs in with a browser where the edge has auth.oidc, and else asks for a key. Later commands for the same --url use that.",
+		"weft login --url https://mcp.example.com", "weft login --key < key.txt")
+}
+
+func (l *login) Run(ctx context.Context, e *edge, out *output) error {
+	challenge, err := e.challenge(ctx)
+	switch {
+	case err != nil:
+		return err
+	case challenge == nil:
+		note("The edge at %s asks for no sign-in.", e.name)
+		return nil
+	case l.Key || e.token != "" || !offersOAuth(challenge):
+		return e.saveKey(ctx)
+	}
+	e.account.CallbackPort = l.CallbackPort
+	if err := e.account.Login(ctx, challenge, out); err != nil {
+		return err
+	}
+	return e.removeKey()
+}
+
+// challenge returns the edge's refusal of a request that has no token, or nil if it needs none.
+func (e *edge) challenge(ctx context.Context) (*http.Response, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	response, err := e.send(ctx, http.MethodGet, "/mcp", nil, nil, "")
+	if err != nil {
+		return nil, err
+	}
+	_ = response.Body.Close()
+	switch response.StatusCode {
+	case http.StatusUnauthorized:
+		response.Body = http.NoBody
+		return response, nil
+	case http.StatusMethodNotAllowed:
+		return nil, nil
+	}
+	return nil, fmt.Errorf("%s answered %s; is that an edge, and is it ready?", e.name, response.Status)
+}
+
+func offersOAuth(challenge *http.Response) bool {
+	return strings.Contains(challenge.Header.Get("WWW-Authenticate"), "resource_metadata=")
+}
+
+// keyPath names the edge, so that a key never goes to another.
+func (e *edge) keyPath() (string, error) {
+	dir, err := os.UserConfigDir()
+	return filepath.Join(dir, "weft", "keys", protocol.Digest([]byte(e.name))), err
+}
+
+// savedKey is empty if there is none.
+func (e *edge) savedKey() string {
+	path, err := e.keyPath()
+	if err != nil {
+		return ""
+	}
+	key, _ := os.ReadFile(path) // The edge's refusal then says to log in.
+	return string(key)
+}
+
+func (e *edge) saveKey(ctx context.Context) (err error) {
+	if e.token == "" {
+		if e.token = askSecret(ctx, "Key:"); e.token == "" {
+			return usagef("no key was given")
+		}
+	}
+	if _, err := e.request(ctx, exchange{method: protocol.MethodDiscover}); err != nil {
+		return err
+	}
+	path, err := e.keyPath()
+	if err == nil {
+		err = os.MkdirAll(filepath.Dir(path), 0o700)
+	}
+	if err == nil {
+		err = os.WriteFile(path, []byte(e.token), 0o600)
+	}
+	if err == nil {
+		note("Signed in. The key is in %s.", path)
+	}
+	return err
+}
+
+func (e *edge) removeKey() error {
+	path, err := e.keyPath()
+	if err == nil {
+		err = os.Remove(path)
+	}
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// askSecret does not echo at a terminal. There, Ctrl-C ends it with no answer.
+func askSecret(ctx context.Context, label string) (secret string) {
+	input := int(os.Stdin.Fd())
+	if before, err := term.MakeRaw(input); err == nil {
+		defer func() { _ = term.Restore(input, before) }()
+		secret, _ = term.NewTerminal(struct {
+			io.Reader
+			io.Writer
+		}{os.Stdin, os.Stderr}, "").ReadPassword(label + " ")
+	} else {
+		secret, _ = prompt(ctx, label)
+	}
+	return strings.TrimSpace(strings.TrimPrefix(secret, "\ufeff"))
+}
+
+type logout struct{}
+
+func (logout) Run(e *edge) error { return errors.Join(e.removeKey(), e.account.Logout()) }
+
+// Write implements io.Writer, for whole lines.
+func (o *output) Write(text []byte) (int, error) { return fmt.Print(terminal.Text(string(text))) }
