@@ -42,6 +42,8 @@ type Request struct {
 	Lease time.Duration
 	// Resumable says that the client can come back for the frames with an event id.
 	Resumable bool
+	// Claim, if set, lets the call become a task's.
+	Claim *Claim
 }
 
 // Receiver takes what precedes a call's response, on the goroutine that made the
@@ -139,7 +141,10 @@ func (d *Dispatcher) route(msg *nats.Msg) {
 func (d *Dispatcher) Call(ctx context.Context, to *Target, request Request, receiver Receiver) (*protocol.Message, error) {
 	id := NewID()
 	x := d.newExchange(to, id, id, request.Lease)
-	header := Header{Call: id, Beat: x.beat, Lease: x.lease, Resumable: request.Resumable, Caller: *request.Caller}
+	if request.Claim != nil {
+		request.Claim.attach(x)
+	}
+	header := Header{Call: x.call, Beat: x.beat, Lease: x.lease, Hold: x.claim.holdSeconds(), Resumable: request.Resumable, Caller: *request.Caller}
 	if deadline, ok := ctx.Deadline(); ok {
 		header.Timeout = max(1, time.Until(deadline).Milliseconds())
 	}

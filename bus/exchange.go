@@ -32,6 +32,8 @@ type exchange struct {
 	lease      int // seconds
 	ticks      int // guarded by the dispatcher's lock
 	wake       chan struct{}
+	claim      *Claim // or nil
+	adopts     bool
 
 	mu       sync.Mutex
 	queue    []Frame
@@ -85,10 +87,13 @@ func (x *exchange) sendRequest(header *Header, request *protocol.Message) error 
 }
 
 func (x *exchange) run(ctx context.Context, receiver Receiver, start func() error) (response *protocol.Message, err error) {
+	defer func() { x.dispatcher.release(x, !x.claim.detach() && response != nil) }()
 	if !x.dispatcher.register(x) {
+		if x.adopts {
+			return nil, ErrLost
+		}
 		return nil, Refusal{protocol.Overloaded}
 	}
-	defer func() { x.dispatcher.release(x, response != nil) }()
 	if err := start(); err != nil {
 		return nil, err
 	}
@@ -108,7 +113,7 @@ func (x *exchange) run(ctx context.Context, receiver Receiver, start func() erro
 			err = context.Cause(ctx)
 		}
 	}
-	if err != nil && !errors.Is(err, ErrGone) && !errors.Is(err, ErrDetached) {
+	if err != nil && !errors.Is(err, ErrGone) && !errors.Is(err, ErrDetached) && !x.claim.detach() {
 		x.control(Control{Op: OpCancel}, nil)
 	}
 	return response, err
@@ -168,7 +173,7 @@ func (x *exchange) tick(cutOff bool) {
 	x.mu.Lock()
 	x.seconds++
 	x.idle = true
-	if cutOff {
+	if cutOff && !x.claim.IsHeld() {
 		x.failure = fmt.Errorf("this edge has been cut off from the bus for %v", maxOutage)
 	}
 	// After its first seconds, a long call polls only as often as its lease needs.
@@ -182,8 +187,10 @@ func (x *exchange) tick(cutOff bool) {
 
 func (x *exchange) poll() {
 	x.mu.Lock()
-	control := Control{Op: OpPoll, Have: x.received, Ack: x.consumed, Owner: x.resuming}
-	if x.resuming != nil {
+	control := Control{Op: OpPoll, Have: x.received, Ack: x.consumed, Owner: x.resuming, Hold: x.claim.holdSeconds()}
+	if x.resuming != nil && x.adopts {
+		control.Op, control.Beat = OpAdopt, x.beat
+	} else if x.resuming != nil {
 		control.Op = OpResume
 	} else if !x.heard {
 		control.Beat = x.beat
@@ -245,7 +252,7 @@ func (x *exchange) take(frame Frame, receiver Receiver) (*protocol.Message, erro
 
 // isStaleInvoke reports whether a message is the replay of an inner call, which an earlier edge may have run.
 func (x *exchange) isStaleInvoke(message *protocol.Message) bool {
-	return message.Method == MethodInvoke && x.token != x.call && message.Params.Text("via") != x.reply
+	return message.Method == MethodInvoke && x.claim == nil && x.token != x.call && message.Params.Text("via") != x.reply
 }
 
 func (x *exchange) takeData(frame Frame, receiver Receiver) (*protocol.Message, error) {

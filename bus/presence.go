@@ -72,6 +72,8 @@ type Manifest struct {
 	PerCaller bool `json:"per_caller,omitempty"`
 	// Isolation other than Shared makes edges keep each caller on one instance.
 	Isolation Isolation `json:"isolation,omitempty"`
+	// Tasks says which tools become tasks at once, or never.
+	Tasks protocol.TaskModes `json:"tasks,omitempty"`
 	// Fleet repeats Beat.Fleet, for the time that the service is listed with no instance.
 	Fleet bool `json:"fleet,omitempty"`
 }

@@ -38,6 +38,7 @@ type Store struct {
 
 // Entry is a stored value. An entry with no value is a tombstone.
 type Entry struct {
+	Key      string
 	Value    []byte
 	Revision uint64
 	Written  time.Time
@@ -120,8 +121,11 @@ func passing(err *jetstream.APIError) bool {
 // Read returns a key's entry from the stream's leader; KeyValue.Get may ask a
 // replica that lags. A leader that was just deposed can still be wrong about
 // ErrNotFound, which only Write with revision 0 makes certain.
-func (s *Store) Read(ctx context.Context, key string) (entry Entry, err error) {
-	request := protocol.Object(nil).WithText("last_by_subj", s.subject(key))
+func (s *Store) Read(ctx context.Context, key string) (Entry, error) {
+	return s.read(ctx, protocol.Object(nil).WithText("last_by_subj", s.subject(key)))
+}
+
+func (s *Store) read(ctx context.Context, request protocol.Object) (entry Entry, err error) {
 	err = s.retry(ctx, func(ctx context.Context) error {
 		msg, err := s.conn.NATS.RequestWithContext(ctx, "$JS.API.STREAM.MSG.GET."+s.stream(), request)
 		if err != nil {
@@ -130,16 +134,17 @@ func (s *Store) Read(ctx context.Context, key string) (entry Entry, err error) {
 		var response struct {
 			Error   *jetstream.APIError
 			Message struct {
-				Seq  uint64
-				Data []byte
-				Time time.Time
+				Subject string
+				Seq     uint64
+				Data    []byte
+				Time    time.Time
 			}
 		}
 		switch err := json.Unmarshal(msg.Data, &response); {
 		case err != nil:
 			return err
 		case response.Error == nil:
-			entry = Entry{response.Message.Data, response.Message.Seq, response.Message.Time}
+			entry = Entry{strings.TrimPrefix(response.Message.Subject, s.subject("")), response.Message.Data, response.Message.Seq, response.Message.Time}
 			return nil
 		case response.Error.ErrorCode == jetstream.JSErrCodeMessageNotFound:
 			return ErrNotFound

@@ -63,6 +63,8 @@ type Header struct {
 	Timeout int64 `json:"timeout,omitempty"`
 	// Resumable asks the worker to keep the frames for a client that reconnects.
 	Resumable bool `json:"resumable,omitempty"`
+	// Hold, for a task, is for how many seconds the call and its response must outlast any edge.
+	Hold int `json:"hold,omitempty"`
 	// Size is the length of a request that comes in chunks, or 0.
 	Size int `json:"size,omitempty"`
 	Caller
@@ -90,6 +92,8 @@ type Control struct {
 	Ack   int      `json:"ack,omitempty"`
 	// Beat is the call's Header.Beat in a poll, and the latest beat in a chunk.
 	Beat int64 `json:"beat,omitempty"`
+	// Hold, in a poll, makes the call a task's, as Header.Hold does.
+	Hold int `json:"hold,omitempty"`
 	// Owner is who asks to resume.
 	Owner *Audience `json:"owner,omitempty"`
 }

@@ -26,6 +26,7 @@ type Manifest struct {
 	PerCaller bool
 	Isolation bus.Isolation
 	Fleet     bool
+	Tasks     protocol.TaskModes
 	// Skipped says which entries were left out, and why.
 	Skipped []error
 
@@ -90,7 +91,10 @@ func ParseManifest(service string, raw []byte) (*Manifest, error) {
 	if !slices.Contains([]bus.Isolation{bus.Shared, bus.PerUser, bus.PerSession}, wire.Isolation) {
 		return nil, fmt.Errorf("the manifest has the unknown isolation %.40q", wire.Isolation)
 	}
-	m := &Manifest{Digest: protocol.Digest(raw), PerCaller: wire.PerCaller, Isolation: wire.Isolation, Fleet: wire.Fleet, raw: raw}
+	if err := wire.Tasks.Check(); err != nil {
+		return nil, err
+	}
+	m := &Manifest{Digest: protocol.Digest(raw), PerCaller: wire.PerCaller, Isolation: wire.Isolation, Fleet: wire.Fleet, Tasks: wire.Tasks, raw: raw}
 	var offers [protocol.EraCount]bus.Offer
 	for era := range protocol.EraCount {
 		if offers[era] = *wire.Offer(era); len(offers[era]) == 0 {
@@ -171,7 +175,7 @@ func union(manifests []*Manifest) *Manifest {
 	if len(manifests) == 1 {
 		return manifests[0]
 	}
-	merged := &Manifest{Isolation: manifests[0].Isolation, Fleet: manifests[0].Fleet}
+	merged := &Manifest{Isolation: manifests[0].Isolation, Fleet: manifests[0].Fleet, Tasks: manifests[0].Tasks}
 	for era := range protocol.EraCount {
 		listing := *manifests[0].Listings[era]
 		for kind := range protocol.KindCount {

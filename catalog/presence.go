@@ -140,7 +140,7 @@ func (c *Catalog) expire(s *service) {
 			in.quiet, c.dirty[s] = true, true
 		}
 	}
-	if len(s.instances) == 0 && (s.listed == nil || c.now-s.emptySince >= keepListed) {
+	if len(s.instances) == 0 && (s.listed == nil || c.now-s.emptySince >= keepListed && !s.listed.Queues()) {
 		c.forget(s.name)
 		c.edges.Announce(topicForget, []byte(s.name)) // Edges that started later would list it for longer.
 	}

@@ -30,6 +30,9 @@ func (v view) call(ctx context.Context, request *protocol.Message, sink Sink) (*
 	case protocol.MethodComplete:
 		return v.complete(ctx, request, sink)
 	}
+	if v.isTaskMethod(request.Method) {
+		return v.serveTask(ctx, request)
+	}
 	if v.isMerged() {
 		return nil, protocol.Errorf(protocol.CodeMethodNotFound,
 			"unknown method %.80q; a service's own methods are at /services/<name>/mcp", request.Method)
@@ -60,13 +63,22 @@ func (v view) send(ctx context.Context, to route, request *protocol.Message, sin
 			return nil, err
 		}
 	}
+	if mayBe, err := v.mayBeTask(to); err != nil {
+		return nil, err
+	} else if mayBe {
+		return v.callTask(ctx, to, request, sink)
+	}
 	response, err := v.forward(ctx, v.caller, to, request, sink)
 	if err != nil {
 		return nil, err
 	}
-	vetted, err := v.vetQuestions(ctx, to.service, response)
+	return v.vetOrAbandon(ctx, to.service, response)
+}
+
+func (v view) vetOrAbandon(ctx context.Context, service string, response *protocol.Message) (*protocol.Message, error) {
+	vetted, err := v.vetQuestions(ctx, service, response)
 	if err != nil {
-		v.abandon(ctx, to.service, response.Result.Text("requestState"))
+		v.abandon(ctx, service, response.Result.Text("requestState"))
 	}
 	return vetted, err
 }

@@ -45,6 +45,7 @@ type Edge struct {
 	manager        *Manager
 	managerService *catalog.Service
 
+	tasks       Tasks // or nil
 	shelf       *shelf
 	personal    *personalManifests
 	running     *runningCalls

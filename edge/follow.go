@@ -87,6 +87,9 @@ func (v view) listen(ctx context.Context, request *protocol.Message, sink Sink) 
 			agreed = agreed.With(list.Filter, []byte("true"))
 		}
 	}
+	if agreed, err = v.followTasks(ctx, s, filter, agreed); err != nil {
+		return nil, err
+	}
 	resources, accepted := v.watchAll(ctx, s, uris)
 	v.caller.subject = subject{} // The record is of the stream, not of its last URI.
 	if len(accepted) > 0 {

@@ -40,6 +40,8 @@ type route struct {
 	repeatable bool
 	// usesState says that the caller must be told if its isolated state was lost.
 	usesState bool
+	// claim, if set, lets the call become a task's. From then on, its owner decides on other attempts.
+	claim *bus.Claim
 }
 
 // attempts is the history of one request.
@@ -63,7 +65,7 @@ func (e *Edge) forward(ctx context.Context, caller *Caller, to route, request *p
 	onBus := caller.onBus()
 	onBus.Devices = caller.devices(to)
 	call := bus.Request{Caller: &onBus, Message: request, Lease: modernLease, Resumable: caller.Resumable && caller.Session != nil}
-	if request.Method == bus.MethodWatch {
+	if call.Claim = to.claim; request.Method == bus.MethodWatch {
 		call.Lease, call.Resumable = watchLease, false
 	} else if call.Resumable {
 		call.Lease = legacyLease
@@ -81,6 +83,9 @@ func (e *Edge) forward(ctx context.Context, caller *Caller, to route, request *p
 			if failure == nil {
 				response.ID = request.ID
 				return response, nil
+			}
+			if to.claim.IsHeld() {
+				return nil, failure
 			}
 			if call.Resumable && errors.Is(failure, bus.ErrGone) {
 				to.repeatable = false // Its client has resumed it, so it is still running.

@@ -46,7 +46,7 @@ func (v view) hello(ctx context.Context) protocol.Object {
 	if v.caller.era() == protocol.Legacy {
 		return hello
 	}
-	return v.withCaching(hello.With("supportedVersions", protocol.Marshal(protocol.Revisions)), isPrivate)
+	return v.withCaching(v.withTasks(hello).With("supportedVersions", protocol.Marshal(protocol.Revisions)), isPrivate)
 }
 
 func (v view) mergedHello() protocol.Object {

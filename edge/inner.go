@@ -88,7 +88,7 @@ func (r *relay) startInner(from bus.Ref, invoke *protocol.Message) {
 }
 
 func (r *relay) runInner(ctx context.Context, service string, invoke *protocol.Message) *protocol.Message {
-	request := protocol.NewRequest(invoke.ID, invoke.Params.Text("method"), r.caller.client.Introduce(invoke.Params.Object("params")))
+	request := protocol.NewRequest(invoke.ID, invoke.Params.Text("method"), r.caller.client.WithoutTasks().Introduce(invoke.Params.Object("params")))
 	chain := append(slices.Clip(r.caller.chain), stepName(service, r.request))
 	_, isList := protocol.KindListedBy(request.Method)
 	switch target, hasTarget := request.Target(); {

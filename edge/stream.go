@@ -35,6 +35,7 @@ type stream struct {
 	told     listState
 	events   int
 	watches  *watches
+	tasks    TaskFeed // or nil
 
 	end  context.CancelCauseFunc
 	wake chan struct{}
@@ -72,6 +73,9 @@ func (s *stream) close() {
 	s.edge.streams.remove(s)
 	s.end(nil)
 	s.watches.group.Wait()
+	if s.tasks != nil {
+		s.tasks.Close()
+	}
 	_, confirms := s.take()
 	for _, confirm := range confirms {
 		confirm()
@@ -129,6 +133,9 @@ func (s *stream) run(ctx context.Context, subscriptions func() ([]sessions.Subsc
 		}
 		if v.rights != nil {
 			err = errors.Join(err, s.announce(v.state()), s.flush(v, queue))
+		}
+		if err == nil && s.tasks != nil {
+			err = s.tasks.Flush(ctx, v.mayUseTask, s.send)
 		}
 		if err != nil {
 			return err

@@ -56,6 +56,7 @@ type call struct {
 	streamed  bool   // a client may hold an event id
 	delivered bool   // no edge is waiting for the response
 	outbox    bus.Outbox
+	response  []byte // the bytes of its last frames, for an edge that adopts the call
 	questions map[int]chan *protocol.Message
 	asked     int
 	// edge is set while inner calls depend on the edge at reply.
@@ -247,11 +248,11 @@ func (c *call) age() (expired, delivered bool) {
 	}
 	switch c.stage {
 	case waiting, running:
-		if c.silent > c.header.Lease {
+		if c.silent > max(c.header.Lease, c.header.Hold) {
 			c.cancel(errOrphaned)
 		}
 	case finished:
-		expired = c.silent > keepSeconds
+		expired = c.silent > max(keepSeconds, c.header.Hold) || c.delivered && c.silent > int(bus.DeadAfter/time.Second) && c.header.Hold > 0
 	case refused, abandoned:
 		// By now the call is stale, and cannot start even if it arrives again.
 		expired = c.silent > int(bus.DeadAfter/time.Second)

@@ -68,6 +68,7 @@ func (c *call) finish(response *protocol.Message) {
 		c.stage = abandoned
 		return
 	}
+	c.response = data
 	c.post(data)
 }
 
@@ -122,16 +123,21 @@ func (c *call) sendState() {
 func (c *call) followedBy(control *bus.Control, reply string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	isOwner := control.Owner != nil && *control.Owner == c.header.Audience
+	if reply != c.reply && control.Op == bus.OpAdopt && isOwner {
+		c.adopt(reply)
+	}
 	if reply != c.reply {
-		if control.Op != bus.OpResume || !c.header.Resumable || control.Owner == nil ||
-			*control.Owner != c.header.Audience || !c.outbox.Holds(control.Have) {
+		if control.Op != bus.OpResume || !c.header.Resumable || !isOwner || !c.outbox.Holds(control.Have) {
 			return false
 		}
 		c.in.conn.SendFrame(c.reply, bus.Frame{State: bus.Gone})
 		c.reply = reply
 		c.loseEdge()
 	}
-	c.silent = 0
+	if c.silent = 0; control.Hold > 0 {
+		c.header.Hold = control.Hold
+	}
 	return true
 }
 

@@ -165,5 +165,8 @@ func (in *instance) drain(ctx, shutdown context.Context, limit time.Duration, en
 		in.log.Warn("cancelling calls that outlasted the drain", "drain", limit)
 	}
 	endCalls(errDrainOver)
-	return await(ctx, 2*time.Second, func() bool { return !in.ledger.has((*call).isUndelivered) })
+	isSettled := func() bool { return !in.ledger.has((*call).isUndelivered) }
+	await(ctx, 2*time.Second, isSettled)
+	in.awaitStorage(ctx)
+	return isSettled()
 }

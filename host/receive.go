@@ -65,6 +65,10 @@ func (in *instance) receiveControl(msg *nats.Msg) error {
 	}
 	c := in.ledger.get(control.Call)
 	switch {
+	case control.Op == bus.OpRelease && c == nil:
+		in.refuseAhead(control.Call, "")
+	case control.Op == bus.OpRelease:
+		c.abandon()
 	case c == nil:
 		in.controlUnknown(&control, msg.Reply)
 	case !c.followedBy(&control, msg.Reply):
@@ -82,14 +86,18 @@ func (in *instance) receiveControl(msg *nats.Msg) error {
 // controlUnknown answers for a call that is not in the ledger. One that never
 // arrived is entered as refused, so that it cannot start if it arrives late.
 func (in *instance) controlUnknown(control *bus.Control, reply string) {
-	if control.Op == bus.OpPoll && in.ledger.neverGot(control.Beat) {
-		c := in.newCall(reply)
-		c.header.Call = control.Call
-		if added, _ := in.ledger.add(c); added {
-			c.refuse(protocol.Unavailable)
-		}
-		c.cancel(nil)
-	} else if control.Op == bus.OpPoll || control.Op == bus.OpResume {
+	if asks := control.Op == bus.OpPoll || control.Op == bus.OpAdopt; asks && in.ledger.neverGot(control.Beat) {
+		in.refuseAhead(control.Call, reply)
+	} else if asks || control.Op == bus.OpResume {
 		in.conn.SendFrame(reply, bus.Frame{State: bus.Gone})
 	}
+}
+
+func (in *instance) refuseAhead(id, reply string) {
+	c := in.newCall(reply)
+	c.header.Call = id
+	if added, _ := in.ledger.add(c); added {
+		c.refuse(protocol.Unavailable)
+	}
+	c.cancel(nil)
 }

@@ -15,6 +15,8 @@ type limitsConfig struct {
 	Streams        text `yaml:"streams"`
 	Sampling       text `yaml:"sampling"`
 	SamplingTokens text `yaml:"sampling_tokens"`
+	Tasks          text `yaml:"tasks"`
+	TaskMegabytes  text `yaml:"task_megabytes"`
 }
 
 // Limits hold for one user. A zero field is not set.
@@ -25,6 +27,8 @@ type Limits struct {
 	NoSampling     bool
 	SamplingRate   Rate
 	SamplingTokens int
+	// Tasks and TaskMegabytes bound what is stored, until it expires.
+	Tasks, TaskMegabytes int
 }
 
 // Rate is so many in a period. All of them may come at once.
@@ -64,7 +68,7 @@ func (c limitsConfig) parse(l *Limits) error {
 		sampling = errorAt(c.Sampling.line, `"sampling" is "deny" or a rate such as 10/m, not %.40q`, c.Sampling.value)
 	}
 	return errors.Join(c.Rate.rate(&l.Rate), c.Sessions.count(&l.Sessions), c.Streams.count(&l.Streams),
-		sampling, c.SamplingTokens.count(&l.SamplingTokens))
+		sampling, c.SamplingTokens.count(&l.SamplingTokens), c.Tasks.count(&l.Tasks), c.TaskMegabytes.count(&l.TaskMegabytes))
 }
 
 // widened joins the limits of two roles: the higher of those that are set counts, and deny wins.
@@ -78,6 +82,7 @@ func (l Limits) widened(other Limits) Limits {
 	return Limits{
 		faster(l.Rate, other.Rate), max(l.Sessions, other.Sessions), max(l.Streams, other.Streams),
 		l.NoSampling || other.NoSampling, faster(l.SamplingRate, other.SamplingRate), max(l.SamplingTokens, other.SamplingTokens),
+		max(l.Tasks, other.Tasks), max(l.TaskMegabytes, other.TaskMegabytes),
 	}
 }
 
@@ -87,6 +92,7 @@ func (l Limits) or(general Limits) Limits {
 		cmp.Or(l.Rate, general.Rate), cmp.Or(l.Sessions, general.Sessions), cmp.Or(l.Streams, general.Streams),
 		l.NoSampling || general.NoSampling && l.SamplingRate.Count == 0,
 		cmp.Or(l.SamplingRate, general.SamplingRate), cmp.Or(l.SamplingTokens, general.SamplingTokens),
+		cmp.Or(l.Tasks, general.Tasks), cmp.Or(l.TaskMegabytes, general.TaskMegabytes),
 	}
 }
 

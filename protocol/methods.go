@@ -84,6 +84,8 @@ func (m *Message) Target() (string, bool) {
 		return m.Params.Text("name"), true
 	case MethodReadResource:
 		return m.Params.Text("uri"), true
+	case MethodGetTask, MethodUpdateTask, MethodCancelTask:
+		return m.Params.Text("taskId"), true
 	}
 	return "", false
 }
@@ -96,6 +98,8 @@ func (m *Message) CheckKeys() error {
 		err = m.Params.Unambiguous("_meta", "name", "arguments", "requestState", "inputResponses")
 	case MethodReadResource, MethodSubscribe, MethodUnsubscribe:
 		err = m.Params.Unambiguous("_meta", "uri", "requestState", "inputResponses")
+	case MethodGetTask, MethodUpdateTask, MethodCancelTask:
+		err = m.Params.Unambiguous("_meta", "taskId", "inputResponses")
 	case MethodComplete:
 		if err = m.Params.Unambiguous("_meta", "ref"); err == nil {
 			err = m.Params.Object("ref").Unambiguous("type", "name", "uri")

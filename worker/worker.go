@@ -21,6 +21,7 @@ import (
 	"github.com/weft-mcp/weft/host"
 	"github.com/weft-mcp/weft/host/revisions"
 	"github.com/weft-mcp/weft/host/sdk"
+	"github.com/weft-mcp/weft/host/tasking"
 	"github.com/weft-mcp/weft/internal/heap"
 	"github.com/weft-mcp/weft/protocol"
 )
@@ -48,6 +49,10 @@ type Options struct {
 	// Notifier, if set, tells single callers that their lists have changed. It implies PerCaller.
 	Notifier *Notifier
 
+	// Tasks overrides, by tool, when a call becomes a task. By default one does after
+	// 5 s, if its client has the Tasks extension.
+	Tasks TaskModes
+
 	// Capacity is how many calls this process runs at once. The default is 1024.
 	Capacity int
 	// Drain is how long running calls may take once ctx has ended. The default is 30 s.
@@ -63,6 +68,9 @@ func Run(ctx context.Context, server *mcp.Server, options *Options) error {
 		return errors.New("worker.Run needs a server, and Options that name its Service")
 	}
 	if err := protocol.CheckServiceName(options.Service); err != nil {
+		return err
+	}
+	if err := options.Tasks.Check(); err != nil {
 		return err
 	}
 	conn, err := connect(ctx, options)
@@ -88,7 +96,7 @@ func Run(ctx context.Context, server *mcp.Server, options *Options) error {
 	if options.Notifier != nil {
 		backend = notifying{backend, options.Notifier}
 	}
-	return host.Serve(ctx, conn, revisions.Wrap(backend), host.Options{Service: options.Service, Capacity: options.Capacity, Drain: options.Drain})
+	return host.Serve(ctx, conn, revisions.Wrap(tasking.Wrap(backend, options.Tasks)), host.Options{Service: options.Service, Capacity: options.Capacity, Drain: options.Drain})
 }
 
 func connect(ctx context.Context, options *Options) (*bus.Conn, error) {

@@ -82,7 +82,7 @@ func (f *fleet) Describe(context.Context, *bus.Caller) (*bus.Manifest, error) {
 	} {
 		offer[protocol.Lists[kind].Method] = protocol.Object(nil).With(protocol.Lists[kind].Field, protocol.Array(entries))
 	}
-	return &bus.Manifest{Legacy: offer, Fleet: true}, nil
+	return &bus.Manifest{Legacy: offer, Fleet: true, Tasks: f.taskModes()}, nil
 }
 
 func (f *fleet) listTools(profiles []*profile) [][]byte {
@@ -119,6 +119,8 @@ func (f *fleet) Call(ctx context.Context, call *host.Call) (*protocol.Message, e
 			return request.Reply(protocol.ToolError(mistake.Error())), nil
 		}
 		return response, err
+	case request.Method == bus.MethodReady:
+		return request.Reply(protocol.Object(nil).With("ready", protocol.Marshal(f.isAwake(call)))), nil
 	case request.Method == protocol.MethodReadResource:
 		return f.read(ctx, call)
 	case request.Method == bus.MethodWatch:

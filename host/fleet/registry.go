@@ -32,6 +32,8 @@ type Options struct {
 	Timeout time.Duration
 	// MaxWrites is the most devices that one call of a tool that is not read-only may select.
 	MaxWrites int
+	// Queued names, as <kind>__<tool>, the tools whose calls become tasks that wait for a sleeping device.
+	Queued []string
 	// Drain is host.Options.Drain.
 	Drain time.Duration
 	// Broker is host.Options.Broker.

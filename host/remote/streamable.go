@@ -75,9 +75,6 @@ func (l *Link) headerFor(message *protocol.Message) http.Header {
 	if revision := message.Meta().Text(protocol.MetaRevision); protocol.EraOf(revision) == protocol.Modern {
 		header = http.Header{protocol.HeaderRevision: {revision}, protocol.HeaderMethod: {message.Method}}
 		target, hasTarget := message.Target()
-		if strings.HasPrefix(message.Method, "tasks/") {
-			target, hasTarget = message.Params.Text("taskId"), true
-		}
 		if hasTarget {
 			header.Set(protocol.HeaderName, protocol.EncodeHeader(target))
 		}

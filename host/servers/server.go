@@ -22,6 +22,7 @@ import (
 	"github.com/weft-mcp/weft/host/revisions"
 	"github.com/weft-mcp/weft/host/servers/config"
 	"github.com/weft-mcp/weft/host/stdio"
+	"github.com/weft-mcp/weft/host/tasking"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -74,7 +75,7 @@ func (s *server) backend() host.Backend {
 	if e.Allow != nil || e.Deny != nil {
 		backend = limits.Tools{Backend: backend, Allow: compile(e.Allow), Deny: compile(e.Deny)}
 	}
-	return revisions.Wrap(reporting{backend, s})
+	return revisions.Wrap(tasking.Wrap(reporting{backend, s}, e.Tasks))
 }
 
 func (s *server) poolOptions() pool.Options {

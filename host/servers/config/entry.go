@@ -44,6 +44,7 @@ type Entry struct {
 	ClientRoots bool
 	// Allow, unless nil, and Deny are regular expressions.
 	Allow, Deny []string
+	Tasks       protocol.TaskModes
 
 	Timeout, StartTimeout, IdleTimeout time.Duration
 	MaxProcesses                       int
@@ -101,6 +102,9 @@ func (e *Entry) Check() error {
 				return badField(key, "must hold regular expressions: %v", err)
 			}
 		}
+	}
+	if err := e.Tasks.Check(); err != nil {
+		return badField("tasks", "is wrong: %v", err)
 	}
 	return e.checkRemote()
 }

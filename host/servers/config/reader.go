@@ -13,6 +13,8 @@ import (
 	"github.com/agnivade/levenshtein"
 	"github.com/joho/godotenv"
 	"github.com/tailscale/hujson"
+
+	"github.com/weft-mcp/weft/protocol"
 )
 
 // reader reads one entry. It keeps the first error, so that its methods need return none.
@@ -27,7 +29,7 @@ type reader struct {
 
 // ownKeys restrict a server, so a slip in one must not pass for a key of the client's.
 var ownKeys = []string{
-	"isolation", "roots", "protocol", "timeout", "start_timeout", "idle_timeout", "max_processes", "inherit_env", "allow", "deny", "disabled",
+	"isolation", "roots", "protocol", "timeout", "start_timeout", "idle_timeout", "max_processes", "inherit_env", "allow", "deny", "tasks", "disabled",
 }
 
 var types = map[string]string{"stdio": Stdio, "local": Stdio, "http": HTTP, "streamablehttp": HTTP, "sse": SSE, "remote": ""}
@@ -141,6 +143,11 @@ func (r *reader) readOwnKey(e *Entry, key string, value hujson.Value) {
 		e.Allow = r.list(key, value, r.literal)
 	case "deny":
 		e.Deny = r.list(key, value, r.literal)
+	case "tasks":
+		e.Tasks = protocol.TaskModes{}
+		for tool, mode := range r.table(key, value) {
+			e.Tasks[tool] = protocol.TaskMode(mode)
+		}
 	case "disabled":
 		if !strings.EqualFold(r.literal(key, value), "false") {
 			r.fail(key, value, "must be true or false")

@@ -1,0 +1,95 @@
+package tasks
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/edge"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+var errServerForgot = protocol.Failuref(protocol.OutcomeUnknown,
+	"the server that held this task has stopped or forgotten it; it may have taken effect, so check before you repeat it")
+
+// delegate takes a server's own handle. Clients get the fabric's id in its place, which belongs to one user.
+func (r *record) delegate(handle protocol.Object) {
+	r.Phase, r.Started, r.OwnID, r.Message = Delegated, true, handle.Text("taskId"), brief(handle.Text("statusMessage"))
+	r.setBody(protocol.Object("{}"))
+}
+
+// answerPlainly passes on the outcome of a call that the fabric made no task of, although its server may have.
+func (m *Manager) answerPlainly(ctx context.Context, call *edge.ToolCall, from bus.Ticket, o outcome) (*protocol.Message, error) {
+	if o.err != nil || !o.response.IsTask() {
+		return o.response, o.err
+	}
+	r := m.newRecord(call, bus.NewID(), 0)
+	r.Ticket = from
+	r.delegate(o.response.Result)
+	release, err := m.quotas.reserve(ctx, r.Job.Caller.User, call.Limits, r.Size)
+	if err == nil {
+		defer release()
+		err = m.save(ctx, &record{}, r)
+	}
+	if err != nil {
+		_, _ = m.askServer(ctx, r, protocol.MethodCancelTask, nil) // Nobody could follow it.
+		return nil, protocol.Failuref(protocol.OutcomeUnknown,
+			"the server started a task that cannot be stored, so it was told to cancel; it may have taken effect (%v)", err)
+	}
+	return o.response.WithResult(r.asOwn(o.response.Result)), nil
+}
+
+// asOwn returns a server's task with what the fabric decides.
+func (r *record) asOwn(task protocol.Object) protocol.Object {
+	return task.WithText("taskId", r.ID).WithText("createdAt", stamp(r.Created))
+}
+
+// askServer sends a request about a delegated task to the instance that has it.
+func (m *Manager) askServer(ctx context.Context, r *record, method string, params protocol.Object) (protocol.Object, error) {
+	for waited := time.Duration(0); m.instance(r) == nil; waited += time.Second {
+		if waited >= returnWait {
+			return nil, errServerForgot
+		}
+		if !pause(ctx, time.Second) || !m.edges.InTouch() {
+			return nil, errors.New("this edge is cut off from the bus")
+		}
+	}
+	response, err := m.edge.AskAbout(ctx, &r.Job, r.Ticket.Instance, method, params.WithText("taskId", r.OwnID))
+	switch {
+	case err != nil:
+		return nil, err
+	case response.ErrorCode() == protocol.CodeInvalidParams && method != protocol.MethodUpdateTask:
+		return nil, errServerForgot
+	}
+	return response.Result, response.Err()
+}
+
+// delegatedDetail asks the server. A final state is stored, and from then on outlives the server.
+func (m *Manager) delegatedDetail(ctx context.Context, r *record) (protocol.Object, error) {
+	task, failure := m.askServer(ctx, r, protocol.MethodGetTask, nil)
+	status := Phase(task.Text("status"))
+	if failure != nil && !errors.Is(failure, errServerForgot) {
+		return nil, failure
+	}
+	if failure == nil && !status.isFinal() {
+		return m.edge.VetTask(&r.Job, r.asOwn(task).Without("resultType"))
+	}
+	r, err := m.change(ctx, r, func(next *record) error {
+		switch {
+		case failure != nil:
+			next.fail(failure)
+		case status == Completed:
+			next.complete(task.Object("result"))
+		case status == Failed:
+			next.failWith(task.Object("error").WithDefault("code", protocol.Marshal(protocol.CodeInternal)))
+		default:
+			next.cancel()
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return m.detail(ctx, r)
+}

@@ -1,0 +1,260 @@
+package tasks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+// maxInline is the largest body that stays in its record.
+const maxInline = 64 << 10
+
+// An index key is <kind>.<edge or service>.<task>.<revision>. It is written before the record
+// that needs it, and names the revision which that record replaces, so no key is used twice.
+const kindRunning, kindQueued = "run", "wait"
+
+var (
+	errUnknown = protocol.Errorf(protocol.CodeInvalidParams, "there is no such task; it may have expired")
+	// errUnchanged, from an edit, leaves the record as it is.
+	errUnchanged = errors.New("the task needs no change")
+	// errMaybeStored marks the failure of a write that may still have taken effect.
+	errMaybeStored = errors.New("the task may have been stored")
+
+	taskID     = regexp.MustCompile(`^[A-Za-z0-9_-]{20}$`)
+	indexValue = []byte(`{"v":` + strconv.Itoa(formatVersion) + `}`)
+)
+
+type indexKey struct {
+	owner, task string
+	basis       uint64
+}
+
+func parseIndexKey(key string) (parsed indexKey) {
+	if parts := strings.Split(key, "."); len(parts) == 4 {
+		parsed.owner, parsed.task = parts[1], parts[2]
+		parsed.basis, _ = strconv.ParseUint(parts[3], 10, 64)
+	}
+	return parsed
+}
+
+// indexPrefix returns how the record's index key starts, or "" if it needs none.
+func (r *record) indexPrefix() string {
+	switch r.Phase {
+	case Running:
+		return kindRunning + "." + r.Edge + "." + r.ID + "."
+	case Queued:
+		return kindQueued + "." + r.Job.Service + "." + r.ID + "."
+	default:
+		return ""
+	}
+}
+
+func decode(entry bus.Entry) (*record, error) {
+	if len(entry.Value) == 0 {
+		return nil, errUnknown
+	}
+	r := &record{revision: entry.Revision}
+	body, err := bus.SplitHead(entry.Value, r)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("a task's record is damaged: %w", err)
+	case r.Format != formatVersion:
+		return nil, fmt.Errorf("a task's format %d is from a newer Weft", r.Format)
+	case time.Now().After(r.Expires):
+		return nil, errUnknown
+	case r.Blob == "":
+		r.body = body
+	}
+	return r, nil
+}
+
+// load fails with errUnknown only if the task certainly does not exist.
+func (m *Manager) load(ctx context.Context, id string) (*record, error) {
+	if !taskID.MatchString(id) {
+		return nil, errUnknown
+	}
+	for {
+		entry, err := m.records.Read(ctx, id)
+		if errors.Is(err, bus.ErrNotFound) {
+			// A leader that was just deposed can miss a key, but cannot create one that exists.
+			if _, err = m.records.Write(ctx, id, nil, 0); errors.Is(err, bus.ErrConflict) && pause(ctx, 20*time.Millisecond) {
+				continue
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		return decode(entry)
+	}
+}
+
+func (m *Manager) body(ctx context.Context, r *record) (_ protocol.Object, err error) {
+	if r.body == nil {
+		r.body, err = m.blobs.get(ctx, r.Blob)
+	}
+	return r.body, err
+}
+
+// save replaces one version of a task with the next, or fails with bus.ErrConflict.
+func (m *Manager) save(ctx context.Context, old, next *record) error {
+	if !old.Phase.isFinal() {
+		if next.Updated = time.Now(); next.Phase.isFinal() {
+			next.Expires = next.Updated.Add(m.options.Keep)
+		} else {
+			next.Expires = next.due().Add(m.options.Keep)
+		}
+	}
+	if next.Write = bus.NewID(); next.Blob == "" && len(next.body) > maxInline {
+		name := next.ID + "." + next.Write
+		if err := m.blobs.put(ctx, name, next.body); err != nil {
+			return err
+		}
+		next.Blob = name
+	}
+	if err := m.addToIndex(ctx, old, next); err != nil {
+		return err
+	}
+	if err := m.write(ctx, old.revision, next); err != nil {
+		return err
+	}
+	if old.Index != "" && old.Index != next.Index {
+		m.index.Drop(old.Index)
+	}
+	m.quotas.charge(old, next)
+	if old.revision != 0 {
+		m.edges.Announce(topicChanged, []byte(next.ID))
+	}
+	if next.Phase == Queued {
+		m.edges.Announce(topicQueued, []byte(next.Job.Service))
+	}
+	return nil
+}
+
+func (m *Manager) addToIndex(ctx context.Context, old, next *record) error {
+	switch prefix := next.indexPrefix(); {
+	case prefix == "":
+		next.Index = ""
+	case !strings.HasPrefix(old.Index, prefix):
+		next.Index = prefix + strconv.FormatUint(old.revision, 10)
+		ttl := time.Until(next.due())
+		if next.Phase == Running {
+			ttl = time.Until(next.Expires)
+		}
+		if _, err := m.index.WriteFor(ctx, next.Index, indexValue, 0, ttl); !errors.Is(err, bus.ErrConflict) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *Manager) write(ctx context.Context, revision uint64, r *record) (err error) {
+	value := bus.AppendHead(make([]byte, 0, 1024), r)
+	if r.Blob == "" {
+		value = append(value, r.body...)
+	}
+	if r.revision, err = m.records.WriteFor(ctx, r.ID, value, revision, time.Until(r.Expires)); errors.Is(err, bus.ErrConflict) {
+		var stored *record
+		switch stored, err = m.load(ctx, r.ID); {
+		case err == nil && stored.Write == r.Write:
+			r.revision = stored.revision
+		case err == nil, errors.Is(err, errUnknown):
+			return bus.ErrConflict
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", errMaybeStored, err)
+	}
+	return nil
+}
+
+// change applies an edit to a task, and again to each newer version that gets in between.
+// It returns the task as it then is. An edit never sees a task that has ended.
+func (m *Manager) change(ctx context.Context, r *record, edit func(*record) error) (*record, error) {
+	for !r.Phase.isFinal() {
+		next := *r
+		err := edit(&next)
+		if errors.Is(err, errUnchanged) {
+			break
+		}
+		if err == nil {
+			err = m.save(ctx, r, &next)
+		}
+		if !errors.Is(err, bus.ErrConflict) {
+			return &next, err
+		}
+		if r, err = m.load(ctx, r.ID); err != nil {
+			return nil, err
+		}
+	}
+	return r, nil
+}
+
+// end is change for an edit that may end a task from outside. It also stops the task's call.
+func (m *Manager) end(ctx context.Context, r *record, edit func(*record) error) (*record, error) {
+	var before record
+	r, err := m.change(ctx, r, func(next *record) error {
+		before = *next
+		return edit(next)
+	})
+	if err != nil || !r.Phase.isFinal() || before.Phase != Running {
+		return r, err
+	}
+	if instance := m.instance(&before); instance != nil {
+		m.dispatcher.Release(instance.Target, before.Ticket.Call)
+	}
+	m.edges.Tell(ctx, topicEnded, []byte(r.ID))
+	return r, nil
+}
+
+// current is load, but first fails a task that is overdue.
+func (m *Manager) current(ctx context.Context, id string) (*record, error) {
+	r, err := m.load(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return m.end(ctx, r, func(next *record) error {
+		if !next.isOverdue() {
+			return errUnchanged
+		}
+		next.fail(next.overdue())
+		return nil
+	})
+}
+
+// indexed returns the task that an index key stands for. For a key that is out of date, or early, it returns nil.
+func (m *Manager) indexed(ctx context.Context, key string) (*record, error) {
+	const longestSave = time.Minute
+	parsed := parseIndexKey(key)
+	// Load would put a tombstone in the way of a task that is being created.
+	entry, err := m.records.Read(ctx, parsed.task)
+	if err != nil && !errors.Is(err, bus.ErrNotFound) {
+		return nil, err
+	}
+	if entry.Revision <= parsed.basis {
+		if own, err := m.index.Read(ctx, key); err == nil && len(own.Value) > 0 && time.Since(own.Written) > longestSave {
+			m.index.Drop(key)
+		}
+		return nil, nil
+	}
+	r, err := decode(entry)
+	if errors.Is(err, errUnknown) || err == nil && r.Index != key {
+		m.index.Drop(key)
+		return nil, nil
+	}
+	return r, err
+}
+
+// storeFailure words an error for a client.
+func storeFailure(err error) error {
+	if _, isCoded := errors.AsType[*protocol.Error](err); isCoded || err == nil {
+		return err
+	}
+	return protocol.Failuref(protocol.Unavailable, "the request needs the task store, and %v; try again shortly", err)
+}

@@ -1,0 +1,70 @@
+package tasks
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/weft-mcp/weft/bus"
+)
+
+// sweepInterval is how soon a sweep makes up for lost news and lost writes. One also follows each change among the edges.
+const sweepInterval = 10 * time.Second
+
+func (m *Manager) sweep() {
+	// A bucket that is made while a node is down would have one replica. Each is tried again when it is used.
+	_ = errors.Join(m.index.Open(m.life), m.records.Open(m.life), m.quotas.store.Open(m.life))
+	_, _ = m.blobs.open(m.life)
+	var edges []string
+	var swept time.Time
+	for pause(m.life, 250*time.Millisecond) {
+		live := m.edges.Live()
+		if !m.edges.InTouch() || slices.Equal(live, edges) && time.Since(swept) < sweepInterval {
+			continue
+		}
+		if err := errors.Join(m.findQueues(m.life), m.adoptOrphans(m.life, live)); err != nil {
+			m.log.Debug("cannot look for orphaned tasks yet", "cause", err)
+			continue
+		}
+		edges, swept = live, time.Now()
+	}
+}
+
+func (m *Manager) findQueues(ctx context.Context) error {
+	if _, err := m.index.Next(ctx, kindQueued+".>", 0); errors.Is(err, bus.ErrNotFound) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	for _, service := range m.catalog.Snapshot().Services {
+		m.queues.add(service.Name)
+	}
+	return nil
+}
+
+// adoptOrphans takes this edge's share of the running tasks that nobody follows.
+func (m *Manager) adoptOrphans(ctx context.Context, live []string) error {
+	keys, err := m.index.Keys(ctx, kindRunning+".>")
+	for _, key := range keys {
+		parsed := parseIndexKey(key)
+		isOrphan := parsed.owner == m.edges.Self || !slices.Contains(live, parsed.owner) && m.isMine(parsed.task)
+		if isOrphan && !m.runs.has(parsed.task) {
+			if failure := m.adopt(ctx, key); failure != nil {
+				err = failure
+			}
+		}
+	}
+	return err
+}
+
+func (m *Manager) adopt(ctx context.Context, key string) error {
+	if entry, err := m.index.Read(ctx, key); errors.Is(err, bus.ErrNotFound) || err == nil && len(entry.Value) == 0 {
+		return nil
+	}
+	r, err := m.indexed(ctx, key)
+	if r != nil {
+		_, err = m.takeOver(ctx, r, *r, (*run).reattach)
+	}
+	return err
+}
