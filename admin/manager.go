@@ -50,7 +50,7 @@ func (a *Admin) manager() *edge.Manager {
 func (a *Admin) manage(ctx context.Context, by *policy.Identity, tool string, raw protocol.Object) (any, error) {
 	var arguments struct {
 		Service string `json:"service"`
-		Lines   uint16 `json:"lines"`
+		Lines   uint32 `json:"lines"`
 	}
 	if _, err := json.Parse(raw.Without(), &arguments, json.DisallowUnknownFields); err != nil {
 		return nil, fmt.Errorf("the arguments do not fit the tool's schema: %.200w", err)
