@@ -96,8 +96,9 @@ func TestServersFileBecomesOneEndpoint(t *testing.T) {
 		for name, value := range map[string]string{"OWN": "given", "LENT_ONE": "lent", "PATH": os.Getenv("PATH"), "KEPT_SECRET": "", "GIVEN": ""} {
 			assert.Equal(t, value, client.Text("My-Server__env", args{"text": name}), name)
 		}
-		long := strings.Repeat("x", 5<<20)
-		assert.Len(t, client.Text("My-Server__echo", args{"text": long}), len(long))
+		// Go-sdk decodes a line of many MiB too slowly for the race detector, so only Weft reads this one.
+		const size = 5 << 20
+		assert.Equal(t, size, len(testbed.NewRaw(t, url).As(revision).Call("My-Server__big", fmt.Sprintf(`{"count":%d}`, size)).Text()))
 	})
 	assert.Less(t, strings.Count(e.Output(), "stderr=noise"), 10_000)
 	touch(t, gate)
