@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -154,6 +155,7 @@ func TestWindowsWithTheirOwnServersRunSideBySide(t *testing.T) {
 	assert.Contains(t, string(impatient.next()), "notifications/tools/list_changed")
 	for _, l := range windows {
 		assert.Contains(t, string(l.nextResponse()), "slow__echo")
+		l.Signal(syscall.SIGHUP) // The client's terminal closes.
 		l.finish()
 		assert.Zero(t, l.ExitCode())
 		assert.NoDirExists(t, l.Await(`data=(\S+)`))

@@ -50,8 +50,9 @@ func (f *flags) checkStdio() error {
 }
 
 func (f *stdioFlags) openStdio() *stdio {
-	// Go would die of a write to a client that has gone, and leave its servers behind.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	// Go would die of a write to a client that has gone, or with the client's terminal, and leave its
+	// servers and its store behind. The end of the input follows either.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE, syscall.SIGHUP)
 	return &stdio{stdioFlags: *f, link: duplex.NewStdio(os.Stdin, os.Stdout), opened: make(chan struct{})}
 }
 
