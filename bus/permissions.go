@@ -22,7 +22,7 @@ func (s Subjects) WorkerPermissions(service string) Permissions {
 func (s Subjects) workerSubjects(at Address) Permissions {
 	return Permissions{
 		Publish:   []string{s.Event(at), s.reply(at.Service, at.Instance, at.Instance), s.Beat(at)},
-		Subscribe: []string{s.Roll(), s.Work(at)},
+		Subscribe: []string{s.Roll(), s.Cancel(), s.Work(at)},
 	}
 }
 

@@ -28,6 +28,15 @@ func (s Subjects) of(kind string, at Address) string {
 // Roll is where an edge asks every instance to beat at once.
 func (s Subjects) Roll() string { return s.Fabric + ".roll" }
 
+// Cancel is where an edge tells every instance of a legacy client's cancel, by its CancelKey.
+func (s Subjects) Cancel() string { return s.Fabric + ".cancel" }
+
+// CancelKey stands for a session's calls with that id, or with nil for all its calls.
+// It is a hash, because every service sees it.
+func CancelKey(session string, requestID []byte) string {
+	return protocol.Digest([]byte(session + " " + protocol.IDKey(requestID)))
+}
+
 // Beat is where an instance publishes its Beat.
 func (s Subjects) Beat(from Address) string { return s.of("beat", from) }
 

@@ -39,6 +39,7 @@ func TestEdgeKilledInMidCall(t *testing.T) {
 	}
 	asking := c.Request("2", "tools/call", `{"name":"fx__elicit"}`)
 	question := asking.Next()
+	c.Request(`"orphan"`, "tools/call", `{"name":"fx__wait","arguments":{"text":"orphan"}}`)
 	modern := testbed.Connect(t, doomed.URL+"/mcp", testbed.Modern, nil)
 	var calling sync.WaitGroup
 	defer calling.Wait()
@@ -60,6 +61,8 @@ func TestEdgeKilledInMidCall(t *testing.T) {
 	c.Post(string(question.Reply(protocol.Object(`{"action":"accept","content":{"name":"Ada"}}`)).Append(nil)))
 	assert.Equal(t, "hello Ada", c.Get(asking.LastEventID).Text())
 
+	c.Post(`{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":"orphan"}}`)
+	worker.Await("cancelled orphan")
 	worker.Await("cancelled modern")
 	assert.Equal(t, 1, strings.Count(worker.Output(), "started progress"))
 	assert.Equal(t, 1, strings.Count(worker.Output(), "started elicit"))

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -59,6 +60,7 @@ func (r *runningCalls) remove(call *runningCall) {
 // cancel ends a session's calls with that id, or with nil all its calls, on every edge.
 func (e *Edge) cancel(session string, id []byte) {
 	e.edges.Announce(topicCancel, []byte(session+" "+protocol.IDKey(id)))
+	_ = e.conn.NATS.Publish(e.conn.Cancel(), []byte(bus.CancelKey(session, id))) // For a call whose edge has died.
 }
 
 func (r *runningCalls) hearCancel(news []byte, done func()) {

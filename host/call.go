@@ -145,7 +145,10 @@ func (c *call) admitAndServe(ctx context.Context, request *protocol.Message) (*p
 	if !c.begin() {
 		return nil, bus.Refusal{Reason: protocol.Unavailable}
 	}
-	defer time.AfterFunc(announceAfter, c.announce).Stop()
+	defer time.AfterFunc(announceAfter, func() {
+		c.in.cancels.add(c, request.ID)
+		c.announce()
+	}).Stop()
 
 	if c.header.Timeout > 0 {
 		var cancel func()

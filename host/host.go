@@ -55,6 +55,7 @@ type instance struct {
 	presence *presence
 	gate     *gate
 	ledger   *ledger
+	cancels  cancels
 	monitor  Monitor // or nil
 
 	// calls is the parent of every call's context. It outlives the context of Serve.
@@ -90,18 +91,21 @@ func Serve(ctx context.Context, conn *bus.Conn, backend Backend, options Options
 	defer endCalls(nil)
 	in.calls = calls
 
-	stopWork, err := conn.Subscribe(conn.Work(in.address), in.receive)
+	unsubscribe, err := conn.Subscribe(conn.Work(in.address), in.receive)
 	if err != nil {
 		return err
 	}
-	stopRoll, err := conn.Subscribe(conn.Roll(), func(*nats.Msg) { in.presence.beat() })
-	if err != nil {
-		stopWork()
-		return err
+	stopWork := sync.OnceFunc(unsubscribe)
+	defer stopWork()
+	in.cancels.byKey = map[string]map[*call]struct{}{}
+	for subject, handle := range map[string]nats.MsgHandler{conn.Roll(): func(*nats.Msg) { in.presence.beat() }, conn.Cancel(): in.cancels.hear} {
+		stop, err := conn.Subscribe(subject, handle)
+		if err != nil {
+			return err
+		}
+		defer stop()
 	}
-	defer stopRoll()
 	if err := conn.CheckWorker(ctx, in.address); err != nil {
-		stopWork()
 		return err
 	}
 
