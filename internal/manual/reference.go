@@ -4,7 +4,6 @@ package manual
 
 import (
 	"cmp"
-	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -24,33 +23,30 @@ func Flags(t *testing.T, program string, grammar any, options ...kong.Option) {
 	parser, err := kong.New(grammar, append(options, kong.Name(program), kong.Vars{"version": ""})...)
 	require.NoError(t, err)
 	check(t, program, func(string) string {
-		text := flagTables(parser.Model.Node)
-		if commands := parser.Model.Leaves(true); len(commands) > 0 {
-			text += "\n| Command | |\n|---|---|\n"
-			for _, command := range commands {
-				text += commandRow(program, command)
-			}
+		var commands []string
+		for _, command := range parser.Model.Leaves(true) {
+			commands = append(commands, commandRow(program, command))
 		}
-		return text
+		return flagTables(parser.Model.Node) + table([]string{"Command", ""}, commands)
 	})
 }
 
 func flagTables(node *kong.Node) string {
 	var titles []string
-	rows := map[string]string{}
+	rows := map[string][]string{}
 	for _, flag := range node.Flags {
 		if flag.Hidden || flag.Name == "help" {
 			continue
 		}
 		title := cmp.Or(flag.Tag.Group, "General")
-		if rows[title] == "" {
+		if rows[title] == nil {
 			titles = append(titles, title)
 		}
-		rows[title] += row(spelling(flag), code(flag.Default), prose(flag.Help))
+		rows[title] = append(rows[title], row(spelling(flag), code(flag.Default), prose(flag.Help)))
 	}
 	var text strings.Builder
 	for _, title := range titles {
-		fmt.Fprintf(&text, "\n| %s | Default | |\n|---|---|---|\n%s", title, rows[title])
+		text.WriteString(table([]string{title, "Default", ""}, rows[title]))
 	}
 	return text.String()
 }
@@ -92,6 +88,13 @@ func code(text string) string {
 	return "`" + text + "`"
 }
 
+func table(header, rows []string) string {
+	if rows == nil {
+		return ""
+	}
+	return "\n" + row(header...) + strings.Repeat("|---", len(header)) + "|\n" + strings.Join(rows, "")
+}
+
 func row(cells ...string) string {
 	for i, cell := range cells {
 		cells[i] = strings.ReplaceAll(cell, "|", `\|`)
@@ -104,14 +107,14 @@ func Keys(t *testing.T, section string, keys []string) {
 	t.Helper()
 	var undescribed []string
 	check(t, section, func(current string) string {
-		text := "\n| Key | |\n|---|---|\n"
+		var rows []string
 		for _, key := range keys {
 			found := regexp.MustCompile(`(?m)^\| ` + regexp.QuoteMeta(code(key)) + ` \| \S.* \|\n`).FindString(current)
-			if text += cmp.Or(found, row(code(key), "")); found == "" {
+			if rows = append(rows, cmp.Or(found, row(code(key), ""))); found == "" {
 				undescribed = append(undescribed, key)
 			}
 		}
-		return text
+		return table([]string{"Key", ""}, rows)
 	})
 	require.Empty(t, undescribed, "describe these keys in their rows of docs/reference.md")
 }
