@@ -79,7 +79,11 @@ func TestInnerCallsRunAsTheCaller(t *testing.T) {
 	f := testbed.NewFabric(t)
 	fx := serveFixture(t, f, "fx")
 	serveComposer(f)
-	config := testbed.File(t, "weft.yaml", twoUsers)
+	config := testbed.File(t, "weft.yaml", twoUsers+`
+views:
+  desk: {deny: [fx__name, "fx__fixture://note"], tools: {fx__whoami: {name: me}}}
+  small: {services: [outer], compress: max}
+`)
 	url := testbed.RoundRobin(t, f.Edge("--config", config), f.Edge("--config", config))
 	testbed.EachEra(t, func(t *testing.T, revision string) {
 		connect := func(user, path string) *testbed.Client {
@@ -96,6 +100,16 @@ func TestInnerCallsRunAsTheCaller(t *testing.T) {
 		denied := bob.Call("outer__call", args{"tool": "fx__name"})
 		assert.True(t, denied.IsError)
 		assert.Contains(t, testbed.TextOf(denied), `unknown tool "fx__name"`)
+
+		// A view narrows inner calls too, but its names and its compression are for the client alone.
+		desk := connect("ada", "/views/desk/mcp")
+		assert.Contains(t, desk.ToolNames(), "me")
+		assert.Equal(t, bob.ToolNames(), strings.Fields(desk.Text("outer__list", nil)))
+		assert.Equal(t, "ada[all]", desk.Text("outer__call", args{"tool": "fx__whoami"}))
+		assert.Contains(t, testbed.TextOf(desk.Call("outer__call", args{"tool": "outer__call", "with": args{"tool": "fx__name"}})), "unknown tool")
+		assert.True(t, desk.Call("outer__read", args{"uri": fixture.NoteURI}).IsError)
+		assert.Equal(t, "outer__call outer__context outer__list outer__ping outer__pong outer__read",
+			connect("ada", "/views/small/mcp").Text("invoke_tool", args{"tool": "outer__list"}))
 
 		large := strings.Repeat("0123456789", 150_000)
 		assert.True(t, large == ada.Text("outer__call", args{"tool": "fx__echo", "with": args{"text": large}}), "the text came back changed")

@@ -105,8 +105,8 @@ func (r *relay) runInner(ctx context.Context, service string, invoke *protocol.M
 		ctx, cancel = context.WithTimeout(ctx, time.Duration(millis)*time.Millisecond)
 		defer cancel()
 	}
-	// An endpoint selects what a client is shown. Rights come from the identity alone.
-	caller := &Caller{Identity: r.caller.Identity, Session: r.caller.Session, chain: chain}
+	// The view goes along, or a handler could do for a client what its view forbids.
+	caller := &Caller{Identity: r.caller.Identity, Endpoint: Endpoint{View: r.caller.Endpoint.View}, Session: r.caller.Session, chain: chain}
 	return r.edge.Handle(ctx, caller, request, innerSink{r})
 }
 

@@ -36,6 +36,9 @@ func (e *Edge) currentView(caller *Caller) view {
 		if v.selection = v.rules.View(caller.Endpoint.View); v.selection == nil {
 			return v
 		}
+		if len(caller.chain) > 0 {
+			v.selection = v.selection.Plain() // A handler knows tools by their names on /mcp.
+		}
 	}
 	if v.invalid = caller.renew(v.rules); v.invalid == nil {
 		v.rights = caller.Identity.Rights()

@@ -30,6 +30,7 @@ type View struct {
 	selection
 	edits   map[string]Edit   // by <service>__<name>
 	renamed map[string]string // from the new name to <service>__<name>
+	plain   *View
 }
 
 // Edit is what a view changes about a tool. An empty field changes nothing.
@@ -84,8 +85,12 @@ func (c viewConfig) parse(name string, where outline) (v *View, err error) {
 	if v.selection, err = c.selectionConfig.parse(where); err != nil {
 		return nil, err
 	}
+	v.plain = &View{Name: name, Services: v.Services, selection: v.selection}
 	return v, v.parseEdits(c, where.at("tools"))
 }
+
+// Plain returns, for a view from Policy.View, one that selects the same, but neither edits nor compresses.
+func (v *View) Plain() *View { return v.plain }
 
 func (v *View) parseEdits(c viewConfig, where outline) error {
 	v.edits, v.renamed = map[string]Edit{}, map[string]string{}

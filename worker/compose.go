@@ -13,7 +13,7 @@ import (
 // CallTool calls any tool of the fabric, by its <service>__<tool> name, from a tool,
 // prompt or resource handler. Ctx must be the handler's, or derived from it.
 //
-// The call runs as the handler's caller, with that caller's rights. It carries the
+// The call runs as the handler's caller, within that caller's roles and view. It carries the
 // deadline and the trace, and is cancelled with ctx or when the handler returns.
 // As for any client, a tool that fails or cannot be reached gives a result with IsError.
 func CallTool(ctx context.Context, params *mcp.CallToolParams) (*mcp.CallToolResult, error) {
