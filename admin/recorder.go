@@ -47,6 +47,9 @@ func (r *recorder) observe(record edge.Record) {
 	if !record.IsCall() && record.Outcome != edge.Unauthenticated && record.Outcome != edge.Denied {
 		return
 	}
+	if record.Method == protocol.MethodGetTask && record.Outcome == edge.OK {
+		return // Polls would pass for quick calls of the task's tool.
+	}
 	failed := record.Outcome != edge.OK && record.Outcome != edge.InputRequired && record.Outcome != edge.Cancelled
 	if r.count(&record, failed) {
 		call := describe(&record, failed)

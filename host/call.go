@@ -201,6 +201,14 @@ func (c *call) serve(ctx context.Context, request *protocol.Message) (*protocol.
 		return request.Reply(protocol.Marshal(manifest)), nil
 	case bus.MethodLogs:
 		return request.Reply(protocol.Object(nil).With("lines", protocol.Marshal(c.in.conn.Journal.Lines(c.in.address.Service)))), nil
+	case bus.MethodRestart:
+		response, err := c.callBackend(ctx, request)
+		if err == nil && response.Error == nil {
+			if _, err := c.in.backend.Describe(ctx, nil); err != nil {
+				return nil, protocol.Errorf(protocol.CodeInternal, "the server did not come back: %v", err)
+			}
+		}
+		return response, err
 	case bus.MethodDeliver:
 		message, err := protocol.ParseValid(request.Params.Get("message"))
 		if err != nil {

@@ -43,13 +43,13 @@ func (c *check) Run(out *output) error {
 		found = checkServers(c.File)
 	}
 	out.show(found, func() {
-		for _, problem := range found.Problems {
-			out.print(terminal.Line(problem))
-		}
 		if found.Problems == nil {
 			out.print(terminal.Line(fmt.Sprintf("%s is a valid %s: %s.", c.File, found.Kind, found.Summary)))
 		}
 	})
+	for _, problem := range found.Problems {
+		note("%s", problem)
+	}
 	if found.Problems != nil {
 		return fmt.Errorf("%s is not a valid %s", c.File, found.Kind)
 	}

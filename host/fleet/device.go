@@ -76,9 +76,11 @@ func (d *device) enter(next state) {
 
 // goOffline ends the device's open requests, and sets its next probe at least that far ahead.
 func (d *device) goOffline(why string, wait time.Duration) {
+	if d.state == online || d.why == "" { // Probes that fail later have the same cause.
+		d.why = why
+	}
 	d.enter(offline)
 	d.epoch++
-	d.why = why
 	d.backoff = min(max(2*d.backoff, firstBackoff, wait), idleProbe)
 	d.met, d.relistAt, d.answerBy, d.probeAt = nil, time.Time{}, time.Time{}, time.Now().Add(d.backoff)
 	for id, waiting := range d.requests {
