@@ -22,7 +22,7 @@ func (h *History) Violations() []string {
 			found = append(found, fmt.Sprintf("%s: %+v", breach, probe))
 		}
 	}
-	return found
+	return append(found, h.taskViolations()...)
 }
 
 func (h *History) breaches(call Call) (found []string) {

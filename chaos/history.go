@@ -82,6 +82,7 @@ type History struct {
 	Faults []Fault
 	Calls  []Call
 	Probes []Probe
+	Tasks  []Task
 	// Runs is the ledger: for each token, the worker of each execution.
 	Runs map[string][]int
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"flag"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -35,11 +36,16 @@ func run(t *testing.T, w *world, inject func()) *History {
 		loads[i] = newClient(w, i, rand.New(rand.NewPCG(*seed, uint64(i+1))))
 		group.Go(func() { loads[i].run(ctx) })
 	}
+	var tasks [4][]Task
+	for i := range tasks {
+		c := newClient(w, i, rand.New(rand.NewPCG(*seed, uint64(*clients+i+1))))
+		group.Go(func() { tasks[i] = c.runTasks(ctx) })
+	}
 	inject()
 	stop()
 	group.Wait()
 
-	history := &History{Faults: w.faults, Runs: w.ledger()}
+	history := &History{Faults: w.faults, Runs: w.ledger(), Tasks: slices.Concat(tasks[:]...)}
 	outcomes := map[string]int{}
 	for _, c := range loads {
 		history.Calls, history.Probes = append(history.Calls, c.calls...), append(history.Probes, c.probes...)
@@ -61,7 +67,27 @@ func run(t *testing.T, w *world, inject func()) *History {
 	}
 	t.Logf("seed %d: %d faults, %d session probes, %d calls: %v", *seed, len(history.Faults), len(history.Probes), len(history.Calls), outcomes)
 	assert.Greater(t, outcomes["ok"], len(history.Calls)/2, "most calls must succeed")
+	logTasks(t, history)
 	return history
+}
+
+func logTasks(t *testing.T, history *History) {
+	outcomes := map[string]int{}
+	for _, task := range history.Tasks {
+		if len(history.Runs[task.Token]) > 1 {
+			outcomes["ran again"]++
+		}
+		switch {
+		case len(task.Ends) == 0:
+			outcomes["no handle or end"]++
+		case task.Ends[0].Failed:
+			outcomes[string(task.Ends[0].Reason)]++
+		default:
+			outcomes["ok"]++
+		}
+	}
+	t.Logf("%d tasks: %v", len(history.Tasks), outcomes)
+	assert.Greater(t, outcomes["ok"], len(history.Tasks)/2, "most tasks must succeed")
 }
 
 func TestChaos(t *testing.T) {

@@ -81,7 +81,7 @@ func (w *world) start(role Role, i int) {
 	if fabric := testbed.Join(w.t, m.link.URL); role == Edge {
 		m.lives = append(m.lives, fabric.Edge("--listen", w.edgeURLs[i][len("http://"):]).Process)
 	} else {
-		m.lives = append(m.lives, fabric.Fixture("fx", "--name", fmt.Sprint("worker", i)))
+		m.lives = append(m.lives, fabric.Fixture("fx", "--name", fmt.Sprint("worker", i), "--tasks", taskModes))
 	}
 }
 

@@ -1,0 +1,133 @@
+package e2e
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/weft-mcp/weft/internal/testbed"
+	"github.com/weft-mcp/weft/protocol"
+)
+
+func TestTasksOfALegacyServerInAServersFile(t *testing.T) {
+	t.Parallel()
+	e, _ := hostAll(t, args{"old": quirky(t, args{"protocol": "legacy", "tasks": args{"elicit": "optional", "name": "required"}})})
+	clientOf(t, e, "old", testbed.Modern, nil).AwaitTool("elicit")
+	c := taskClient(t, e)
+	id := c.StartTask("old__elicit", `{}`)
+	answerTask(c, id, openQuestion(c, id), "Ada")
+	assert.Equal(t, "hello Ada", c.TaskText(id))
+	assert.Equal(t, protocol.CodeMissingCapability, testbed.NewRaw(t, e.URL+"/mcp").As(testbed.Legacy).Call("old__name", `{}`).Response().ErrorCode())
+
+	bad := testbed.File(t, "mcp.json", serversJSON(t, args{"old": quirky(t, args{"tasks": args{"elicit": "always"}})}))
+	testbed.Run(t, testbed.WorkerProgram, "--nats", testbed.NewFabric(t).NATS, "--servers", bad).Await("must be optional, required or never")
+}
+
+func TestOnlyNamedToolsWaitAsTasksForASleepingDevice(t *testing.T) {
+	t.Parallel()
+	s, _ := embeddedSite(t, "--mqtt-queue", "valve__set")
+	s = s.in(t)
+	hello := deviceHello("valve", "cellar", readTool, setTool)
+	device := s.device("v1").Hello(hello)
+	s.awaitFleet("valve", 1, 0)
+	device.Flash(testbed.Silent).Say("bye", "")
+	s.awaitFleet("valve", 0, 1)
+
+	c := testbed.NewTaskClient(t, s.url)
+	assert.Equal(t, string(protocol.Unavailable), c.Call("valve__read", `{}`).Result().Object("_meta").Text(protocol.MetaReason))
+	cancelled, waits := c.StartTask("valve__set", `{"to":1}`), c.StartTask("valve__set", `{"to":2}`)
+	c.Task(protocol.MethodCancelTask, cancelled).Result()
+	assert.Contains(t, c.AwaitTask(waits, "working").Text("statusMessage"), "waiting for valve")
+	device.Flash(testbed.Echo).Hello(hello)
+	c.AwaitTask(waits, "completed")
+	if commands := device.Received(protocol.MethodCallTool); assert.Len(t, commands, 1) {
+		assert.JSONEq(t, `{"to":2}`, string(commands[0].Params.Get("arguments")))
+	}
+}
+
+// taskServer runs its one tool only as a task of its own, in one era. The modern task asks for a name. Ids count from 1.
+func taskServer(t *testing.T, name string, era protocol.Era) string {
+	var mu sync.Mutex
+	var answers []string
+	serve := func(request *protocol.Message) (string, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		var n int
+		_, _ = fmt.Sscan(request.Params.Text("taskId"), &n)
+		switch method := request.Method; {
+		case method == era.Hello():
+			return `{"protocolVersion":"2025-11-25","supportedVersions":["2026-07-28"],"capabilities":{"tools":{}},"serverInfo":{"name":"own"}}`, nil
+		case method == "tools/list":
+			return `{"tools":[{"name":"job","inputSchema":{"type":"object"},"execution":{"taskSupport":"required"}}]}`, nil
+		case method == protocol.MethodCallTool && request.Params.Get("task") != nil:
+			return `{"task":{"taskId":"1","status":"working"}}`, nil
+		case method == "tasks/result":
+			return string(protocol.ToolText(name)), nil
+		case method == protocol.MethodCallTool && protocol.HasTasks(request.Meta().Object(protocol.MetaCapabilities)):
+			answers = append(answers, "")
+			return fmt.Sprintf(`{"resultType":"task","taskId":"%d","status":"working"}`, len(answers)), nil
+		case method == protocol.MethodCallTool:
+			return "", protocol.ErrNeedsTasks
+		case n < 1 || n > len(answers):
+			return "", protocol.Errorf(protocol.CodeMethodNotFound, "unknown")
+		case method == protocol.MethodUpdateTask:
+			answers[n-1] = request.Params.Object("inputResponses").Object("who").Object("content").Text("name")
+			return `{}`, nil
+		case answers[n-1] == "":
+			return `{"status":"input_required","inputRequests":{"who":{"method":"elicitation/create","params":` +
+				`{"message":"Who?","requestedSchema":{"type":"object","properties":{"name":{"type":"string"}}}}}}}`, nil
+		}
+		return `{"status":"completed","result":` + string(protocol.ToolText(name+" greets "+answers[n-1])) + `}`, nil
+	}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		request, err := protocol.Parse(body)
+		if err != nil {
+			w.WriteHeader(http.StatusMethodNotAllowed)
+			return
+		}
+		if !request.IsRequest() {
+			w.WriteHeader(http.StatusAccepted)
+			return
+		}
+		result, err := serve(request)
+		response := request.Reply(protocol.Object(result))
+		if err != nil {
+			response = request.Fail(err)
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = response.WriteTo(w)
+	}))
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
+func TestServersKeepTheirOwnTasks(t *testing.T) {
+	t.Parallel()
+	f := testbed.NewFabric(t)
+	for _, name := range []string{"a", "b"} {
+		f.Worker("--name", "own", "--protocol", "modern", "--url", taskServer(t, name, protocol.Modern))
+	}
+	f.Worker("--name", "old", "--protocol", "legacy", "--url", taskServer(t, "old", protocol.Legacy))
+	url := testbed.RoundRobin(t, f.Edge(), f.Edge()) + "/mcp"
+
+	c, instances := testbed.NewTaskClient(t, url), map[byte]bool{}
+	testbed.Eventually(t, "both instances have had a task", func() bool {
+		id, name := c.StartTask("own__job", `{}`), fmt.Sprint("user", len(instances))
+		answerTask(c, id, openQuestion(c, id), name)
+		text := c.TaskText(id)
+		assert.Regexp(t, "^[ab] greets "+name+"$", text)
+		instances[text[0]] = true
+		return len(instances) == 2
+	})
+	for _, revision := range []string{testbed.Legacy, testbed.Modern} {
+		plain := testbed.Connect(t, url, revision, answering("Ada"))
+		assert.Regexp(t, "^[ab] greets Ada$", plain.Text("own__job", nil))
+		assert.Equal(t, "old", plain.Text("old__job", nil))
+	}
+}
