@@ -15,6 +15,7 @@ import (
 	"github.com/weft-mcp/weft/edge/duplex"
 	"github.com/weft-mcp/weft/internal/cli"
 	"github.com/weft-mcp/weft/policy"
+	"github.com/weft-mcp/weft/tasks"
 	"github.com/weft-mcp/weft/telemetry"
 )
 
@@ -24,6 +25,7 @@ type flags struct {
 	serversFlags
 	mqttFlags
 	policyFlags
+	taskFlags
 	busFlags
 	metricsFlags
 	adminFlags
@@ -55,6 +57,9 @@ func (f *flags) newDoor(ctx context.Context, rules *policy.Policy, log *slog.Log
 
 // Serve opens the port first, so that probes are answered while the bus is not up.
 func (f *flags) Serve(ctx context.Context, log *slog.Logger) (err error) {
+	if err := f.taskOptions().Check(); err != nil {
+		return err
+	}
 	rules, err := policy.Open(f.Config)
 	if err != nil {
 		return err
@@ -100,7 +105,12 @@ func (f *flags) Serve(ctx context.Context, log *slog.Logger) (err error) {
 		return err
 	}
 	defer e.Close()
-	watch(e, conn)
+	taskManager, err := tasks.Start(ctx, e, conn, f.taskOptions())
+	if err != nil {
+		return err
+	}
+	defer taskManager.Close()
+	watch(e, conn, taskManager)
 	stopAdmin, err := startAdmin(e, conn)
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package main
 import (
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/edge"
+	"github.com/weft-mcp/weft/tasks"
 	"github.com/weft-mcp/weft/telemetry"
 )
 
@@ -12,14 +13,17 @@ type metricsFlags struct {
 }
 
 // openMetrics adds /metrics to a door that is a port. Watch must follow when the edge has started.
-func (f *metricsFlags) openMetrics(d door, options *edge.Options) (watch func(*edge.Edge, *bus.Conn)) {
+func (f *metricsFlags) openMetrics(d door, options *edge.Options) (watch func(*edge.Edge, *bus.Conn, *tasks.Manager)) {
 	p, isPort := d.(*port)
 	if !isPort || !f.Metrics {
-		return func(*edge.Edge, *bus.Conn) {}
+		return func(*edge.Edge, *bus.Conn, *tasks.Manager) {}
 	}
 	registry := telemetry.NewRegistry()
 	metrics := registry.NewEdge()
 	options.Observers = append(options.Observers, metrics.Observe)
 	p.server.Route("GET /metrics", registry.Guard(f.MetricsToken, p.server.ForOperators(registry)))
-	return metrics.Watch
+	return func(e *edge.Edge, conn *bus.Conn, m *tasks.Manager) {
+		metrics.Watch(e, conn)
+		registry.WatchQueues(e, m.Depths)
+	}
 }
