@@ -127,7 +127,7 @@ func TestServersKeepTheirOwnTasks(t *testing.T) {
 	})
 	for _, revision := range []string{testbed.Legacy, testbed.Modern} {
 		plain := testbed.Connect(t, url, revision, answering("Ada"))
-		assert.Regexp(t, "^[ab] greets Ada$", plain.Text("own__job", nil))
+		assert.Regexp(t, "^[ab] greets Ada to Who", plain.Text("own__job", nil))
 		assert.Equal(t, "old", plain.Text("old__job", nil))
 	}
 }

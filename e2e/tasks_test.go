@@ -5,6 +5,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -15,13 +16,14 @@ import (
 )
 
 // serveTasks publishes a fixture as "fx", whose named tools become tasks at once.
+// Stop it before the edges end, since its drain waits for one to store the last results.
 func serveTasks(t *testing.T, f *testbed.Fabric, optional ...string) *recorded {
 	modes := worker.TaskModes{"fail": worker.TaskRequired, "progress": worker.TaskNever}
 	for _, tool := range optional {
 		modes[tool] = worker.TaskOptional
 	}
 	r := newRecorded(t, "fx")
-	r.stop = f.Serve(r.Server.Server, worker.Options{Service: "fx", Tasks: modes})
+	r.stop = f.Serve(r.Server.Server, worker.Options{Service: "fx", Tasks: modes, Drain: 100 * time.Millisecond})
 	return r
 }
 
@@ -51,6 +53,7 @@ func TestWhichCallsBecomeTasks(t *testing.T) {
 	f := testbed.NewFabric(t)
 	e, never := f.Edge("--task-after", "1s", "--task-keep-fetched", "1s"), f.Edge("--tasks", "never", "--task-after", "1ms")
 	fx := serveTasks(t, f, "name")
+	defer fx.stop()
 	c, plain := taskClient(t, e), testbed.NewRaw(t, e.URL+"/mcp").As(testbed.Modern)
 	testbed.Eventually(t, "both edges have the service", func() bool {
 		isUp := func(c testbed.Raw) bool { return strings.Contains(c.Call("fx__echo", `{"text":"is up"}`).Body(), `"is up"`) }
@@ -78,6 +81,7 @@ func TestTasksAskReportAndEndThroughAnyEdge(t *testing.T) {
 	t.Parallel()
 	f := testbed.NewFabric(t)
 	fx := serveTasks(t, f, "rounds", "wait", "big", "reject", "progress", "echo")
+	defer fx.stop()
 	c := testbed.NewTaskClient(t, testbed.RoundRobin(t, f.Edge(), f.Edge())+"/mcp")
 
 	id := c.StartTask("fx__rounds", `{"count":2}`)
@@ -147,6 +151,7 @@ func TestOnlyReadOnlyTasksRunAgainWhenTheirWorkerDies(t *testing.T) {
 	w.Await("started b")
 	w.Kill()
 	fx := serveTasks(t, f)
+	defer fx.stop()
 	fx.Release("b")
 	assert.Equal(t, "fx finished b", c.TaskText(reads))
 	assert.Equal(t, protocol.OutcomeUnknown, failureReason(c.AwaitTask(writes, "failed")))
@@ -157,6 +162,7 @@ func TestTasksWaitForAServiceThatIsScaledToZero(t *testing.T) {
 	t.Parallel()
 	f := testbed.NewFabric(t)
 	fx := serveTasks(t, f, "wait")
+	defer fx.stop()
 	first := f.Edge()
 	c := taskClient(t, first)
 	fx.stop()
@@ -171,6 +177,7 @@ func TestTasksWaitForAServiceThatIsScaledToZero(t *testing.T) {
 
 	c = testbed.NewTaskClient(t, testbed.RoundRobin(t, f.Edge(), f.Edge())+"/mcp")
 	fx = serveTasks(t, f, "wait")
+	defer fx.stop()
 	assert.Equal(t, "fx finished waits", c.TaskText(waits))
 	c.AwaitTask(cancelled, "cancelled")
 	assert.Len(t, fx.events, 1)
@@ -208,7 +215,7 @@ views:
   names: {allow: [fx__name]}
 `
 	f := testbed.NewFabric(t)
-	serveTasks(t, f, "echo", "big")
+	defer serveTasks(t, f, "echo", "big").stop()
 	path := testbed.File(t, "weft.yaml", config)
 	e, other := f.Edge("--config", path), f.Edge("--config", path)
 	ada, bob := taskClient(t, e).With("Authorization", "Bearer ada-0123456789abcdef"), taskClient(t, e).With("Authorization", "Bearer bob-0123456789abcdef")
