@@ -18,6 +18,7 @@ import (
 	"github.com/weft-mcp/weft/edge"
 	"github.com/weft-mcp/weft/internal/version"
 	"github.com/weft-mcp/weft/protocol"
+	"github.com/weft-mcp/weft/tasks"
 )
 
 // A busy edge reports at each reportInterval, and an idle one at each bus.BeatInterval.
@@ -32,9 +33,10 @@ type Admin struct {
 	signIn   *signIn
 
 	// Start sets these.
-	edge *edge.Edge
-	conn *bus.Conn
-	self api.Edge
+	edge  *edge.Edge
+	conn  *bus.Conn
+	tasks *tasks.Manager
+	self  api.Edge
 }
 
 // report is what an edge tells all edges. A long one comes in several.
@@ -54,8 +56,8 @@ func New(options *edge.Options) *Admin {
 }
 
 // Start joins the other edges. Address says where clients reach this one. Stop must precede the edge's Close.
-func (a *Admin) Start(e *edge.Edge, conn *bus.Conn, address string, embedsBus bool) (stop func(), err error) {
-	a.edge, a.conn = e, conn
+func (a *Admin) Start(e *edge.Edge, conn *bus.Conn, stored *tasks.Manager, address string, embedsBus bool) (stop func(), err error) {
+	a.edge, a.conn, a.tasks = e, conn, stored
 	a.self = api.Edge{
 		ID: e.ID(), Process: version.Process(), Address: address, Version: version.String(), Started: time.Now(), Bus: api.Bus{Embedded: embedsBus},
 	}

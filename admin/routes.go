@@ -69,6 +69,7 @@ func (a *Admin) Mount(server *web.Server) {
 		}), nil
 	})
 	route(get, "devices", toolServices, a.serveDevices)
+	route(get, "tasks", toolServices, a.serveTasks)
 	route(get, "views", toolViews, func(*request) (any, error) { return a.views(), nil })
 	route(get, "services/{service}/logs", toolLogs, func(r *request) (any, error) {
 		return a.logs(r.Context(), r.PathValue("service"), r.number("lines", defaultLines))

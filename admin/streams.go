@@ -99,11 +99,19 @@ func (a *Admin) serveCall(w http.ResponseWriter, r *http.Request, identity *poli
 		return
 	}
 	if _, hasTarget := message.Target(); !hasTarget || !message.IsRequest() {
-		respond(w, nil, refusef(http.StatusBadRequest, "send a request that calls a tool, gets a prompt or reads a resource"))
+		respond(w, nil, refusef(http.StatusBadRequest, "send a request that calls a tool, gets a prompt, reads a resource or is about a task"))
 		return
 	}
-	out := newLines(w)
-	response := a.edge.Handle(r.Context(), &edge.Caller{Identity: identity}, message.WithParams(consoleClient.Introduce(message.Params)), out)
+	out, client := newLines(w), consoleClient
+	handle := func() *protocol.Message {
+		return a.edge.Handle(r.Context(), &edge.Caller{Identity: identity}, message.WithParams(client.Introduce(message.Params)), out)
+	}
+	// The console takes a task only from a tool that insists. Any other call shows its progress at once, and waits in no queue.
+	response := handle()
+	if protocol.HasTasks(response.Error.Object("data").Object("requiredCapabilities")) {
+		client.Capabilities = protocol.WithTasks(client.Capabilities)
+		response = handle()
+	}
 	_ = out.Send("", response) // There is nobody else to tell.
 }
 

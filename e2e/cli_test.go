@@ -16,6 +16,7 @@ import (
 
 	"github.com/weft-mcp/weft/internal/fixture"
 	"github.com/weft-mcp/weft/internal/testbed"
+	"github.com/weft-mcp/weft/protocol"
 	"github.com/weft-mcp/weft/worker"
 )
 
@@ -171,4 +172,21 @@ func TestServersCannotDriveTheTerminal(t *testing.T) {
 
 	assert.Equal(t, evil, decoded[struct{ Contents []struct{ Text string } }](weft, "read", "evil://r").Contents[0].Text, "JSON loses nothing")
 	assert.Equal(t, evil, weft.ok("read", "evil://r", "-o", "-"), "nor does --output")
+}
+
+func TestCLIFollowsAndListsTasks(t *testing.T) {
+	t.Parallel()
+	f, fx := testbed.NewFabric(t), newRecorded(t, "fx")
+	f.Serve(fx.Server.Server, worker.Options{Service: "fx", Tasks: protocol.TaskModes{"rounds": protocol.TaskRequired, "wait": protocol.TaskRequired}})
+	weft := newCLI(t, f.Edge().URL)
+	assert.Equal(t, "[]\n", weft.ok("tasks", "--json"))
+	assert.Equal(t, "hello Bob after 2\n", weft.typing("Ada\nBob\n").ok("call", "fx__rounds", "count=2"))
+
+	waiting := testbed.Start(t, weft.command("call", "fx__wait", "text=long"))
+	id := waiting.Await(`the task (\S+)\.`)
+	fx.await("started long")
+	assert.Regexp(t, `(?s)`+id+` +\w+ +fx__wait +anonymous .* completed +fx__rounds`, weft.ok("tasks"))
+	waiting.Signal(os.Interrupt)
+	fx.await("cancelled long")
+	assert.Equal(t, 130, waiting.ExitCode())
 }

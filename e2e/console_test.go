@@ -63,15 +63,15 @@ func TestInteropConsoleShowsHTMLAsText(t *testing.T) {
 func TestInteropConsoleCallsTools(t *testing.T) {
 	t.Parallel()
 	f := testbed.NewFabric(t)
-	fx := serveFixture(t, f, "fx")
+	fx := newRecorded(t, "fx")
 	fx.AddTool(&mcp.Tool{Name: "typed", Description: "Returns its arguments.", InputSchema: protocol.Object(`{"type":"object","required":["id"],"properties":{` +
 		`"id":{"type":"integer","description":"The order."},"name":{"type":"string"},"speed":{"enum":["slow","fast"]},` +
 		`"loud":{"anyOf":[{"type":"boolean"},{"type":"null"}]},"tags":{"type":"array"},"unused":{"type":"string","default":"x"}}}`)},
 		func(_ context.Context, r *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 			return fixture.Text(string(r.Params.Arguments)), nil
 		})
+	f.Serve(fx.Server.Server, worker.Options{Service: "fx", Tasks: protocol.TaskModes{"echo": protocol.TaskRequired}})
 	e := f.Edge()
-	testbed.Connect(t, e.URL+"/mcp", testbed.Modern, nil).AwaitTool("fx__typed")
 	b := newBrowser(t, e.URL+"/console/")
 	call := func(tool, firstField, keys string) {
 		b.open("item?name=" + tool)
@@ -97,6 +97,12 @@ func TestInteropConsoleCallsTools(t *testing.T) {
 	b.tabTo("Cancel")
 	b.press(enter)
 	fx.await("cancelled long")
+
+	call("fx__echo", "text", "by way of a task")
+	b.sees("Whole result", "by way of a task")
+	b.open("tasks")
+	b.sees("completed", "echo")
+	b.shoot("tasks")
 
 	e.Kill()
 	b.open("")

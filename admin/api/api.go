@@ -14,7 +14,8 @@ const Prefix = "/admin/"
 // Failure is the body of a response with an error status. A JSON-RPC error fits it too.
 type Failure struct {
 	Error struct {
-		Message string `json:"message"`
+		Message string          `json:"message"`
+		Data    protocol.Object `json:"data,omitempty"`
 	} `json:"error"`
 }
 
@@ -146,6 +147,25 @@ type Device struct {
 	Why      string            `json:"why,omitempty"`
 	LastSeen time.Time         `json:"lastSeen,omitzero"`
 	Labels   map[string]string `json:"labels,omitempty"`
+}
+
+// Tasks is a page of the tasks of all users, the most recently changed first.
+type Tasks struct {
+	Tasks      []Task `json:"tasks"`
+	NextCursor uint64 `json:"nextCursor,omitempty"`
+}
+
+// Task is one stored call. It holds neither arguments nor a result.
+type Task struct {
+	ID      string    `json:"id"`
+	User    string    `json:"user"`
+	Service string    `json:"service"`
+	Tool    string    `json:"tool"`
+	State   string    `json:"state"`
+	Message string    `json:"message,omitempty"`
+	Created time.Time `json:"created"`
+	Updated time.Time `json:"updated"`
+	Expires time.Time `json:"expires"`
 }
 
 // Logs are the latest lines of a service's workers, the oldest first.

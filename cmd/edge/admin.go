@@ -5,16 +5,20 @@ import (
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/console"
 	"github.com/weft-mcp/weft/edge"
+	"github.com/weft-mcp/weft/tasks"
 )
 
 type adminFlags struct {
 	Admin bool `default:"true" negatable:"" help:"Serve the admin API, the console and the manager tools, and report to those of other edges."`
 }
 
-// openAdmin adds the manager tools to the edge's options, and the admin API and the console to its port. Start must precede the first client.
-func (f *flags) openAdmin(door door, options *edge.Options) (start func(*edge.Edge, *bus.Conn) (stop func(), err error)) {
+// adminStarter must run before the edge's first client.
+type adminStarter func(*edge.Edge, *bus.Conn, *tasks.Manager) (stop func(), err error)
+
+// openAdmin adds the manager tools to the edge's options, and the admin API and the console to its port.
+func (f *flags) openAdmin(door door, options *edge.Options) adminStarter {
 	if !f.Admin {
-		return func(*edge.Edge, *bus.Conn) (func(), error) { return func() {}, nil }
+		return func(*edge.Edge, *bus.Conn, *tasks.Manager) (func(), error) { return func() {}, nil }
 	}
 	a, address := admin.New(options), "stdio"
 	if p, ok := door.(*port); ok {
@@ -22,5 +26,7 @@ func (f *flags) openAdmin(door door, options *edge.Options) (start func(*edge.Ed
 		console.Mount(p.server)
 		address = p.listener.Addr().String()
 	}
-	return func(e *edge.Edge, conn *bus.Conn) (func(), error) { return a.Start(e, conn, address, f.NATS == "") }
+	return func(e *edge.Edge, conn *bus.Conn, stored *tasks.Manager) (func(), error) {
+		return a.Start(e, conn, stored, address, f.NATS == "")
+	}
 }

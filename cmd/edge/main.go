@@ -111,7 +111,7 @@ func (f *flags) Serve(ctx context.Context, log *slog.Logger) (err error) {
 	}
 	defer taskManager.Close()
 	watch(e, conn, taskManager)
-	stopAdmin, err := startAdmin(e, conn)
+	stopAdmin, err := startAdmin(e, conn, taskManager)
 	if err != nil {
 		return err
 	}

@@ -54,7 +54,7 @@ func (c *call) Run(ctx context.Context, e *edge, out *output) error {
 			x.header[param.Header] = []string{protocol.EncodeHeader(text)}
 		}
 	}
-	result, err := e.converse(ctx, x)
+	result, err := e.finish(ctx, x)
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/weft-mcp/weft/admin/api"
 	"github.com/weft-mcp/weft/internal/terminal"
@@ -46,7 +45,7 @@ func (d *devices) Run(ctx context.Context, e *edge, out *output) error {
 		}
 		for _, device := range page.Devices {
 			all = append(all, listedDevice{page.Kind, device})
-			table.Add(page.Kind, device.ID, device.State, lastSeen(device), labels(device), device.Why)
+			table.Add(page.Kind, device.ID, device.State, ago(device.LastSeen), labels(device), device.Why)
 		}
 		if page.NextCursor != "" {
 			var next []api.Devices
@@ -61,13 +60,6 @@ func (d *devices) Run(ctx context.Context, e *edge, out *output) error {
 		note("No devices were found.")
 	}
 	return errors.Join(problems...)
-}
-
-func lastSeen(d api.Device) string {
-	if d.LastSeen.IsZero() {
-		return "never"
-	}
-	return max(0, time.Since(d.LastSeen)).Truncate(time.Second).String() + " ago"
 }
 
 func labels(d api.Device) string {

@@ -95,7 +95,7 @@ func (e *edge) do(ctx context.Context, method, path string, header http.Header, 
 	defer func() { _ = response.Body.Close() }()
 	var failure api.Failure
 	_ = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&failure) // A proxy's page says no more than its status.
-	err = errors.New(cmp.Or(failure.Error.Message, e.name+" answered "+response.Status+"; is that an edge?"))
+	err = &protocol.Error{Message: cmp.Or(failure.Error.Message, e.name+" answered "+response.Status+"; is that an edge?"), Data: failure.Error.Data}
 	switch response.StatusCode {
 	case http.StatusUnauthorized:
 		return nil, exitError{exitRefused, fmt.Errorf(`%w; pass --token, or run "weft login"`, err)}

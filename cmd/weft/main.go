@@ -20,6 +20,7 @@ type commands struct {
 	Status  status  `cmd:"" group:"Look" help:"Show edges, services, instances and devices, and why any is down."`
 	Tools   tools   `cmd:"" group:"Look" help:"List or search the tools that you may call."`
 	Devices devices `cmd:"" group:"Look" help:"List devices."`
+	Tasks   tasks   `cmd:"" group:"Look" help:"List tasks."`
 	Logs    logs    `cmd:"" group:"Look" help:"Print the latest log lines of a service's workers."`
 	Tail    tail    `cmd:"" group:"Look" help:"Follow the calls of all edges as they finish."`
 

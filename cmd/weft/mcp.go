@@ -25,16 +25,21 @@ var self = protocol.Client{
 
 // exchange is one MCP request.
 type exchange struct {
-	method string
-	params protocol.Object
-	header http.Header
+	method     string
+	params     protocol.Object
+	header     http.Header
+	takesTasks bool
 	// notify, if set, takes the notifications that precede the response.
 	notify func(*protocol.Message)
 }
 
 // request returns the result. When ctx ends, the connection closes, which cancels the call.
 func (e *edge) request(ctx context.Context, x exchange) (protocol.Object, error) {
-	message := protocol.NewRequest([]byte("1"), x.method, self.Introduce(x.params))
+	client := self
+	if x.takesTasks {
+		client.Capabilities = protocol.WithTasks(client.Capabilities)
+	}
+	message := protocol.NewRequest([]byte("1"), x.method, client.Introduce(x.params))
 	header := http.Header{
 		"Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"},
 		protocol.HeaderRevision: {self.Revision}, protocol.HeaderMethod: {x.method},

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/weft-mcp/weft/internal/terminal"
 	"github.com/weft-mcp/weft/protocol"
@@ -63,6 +64,13 @@ func duration(millis float64) string {
 		return strconv.FormatFloat(millis, 'f', 0, 64) + "ms"
 	}
 	return strconv.FormatFloat(millis, 'f', 2, 64) + "ms"
+}
+
+func ago(then time.Time) string {
+	if then.IsZero() {
+		return "never"
+	}
+	return max(0, time.Since(then)).Truncate(time.Second).String() + " ago"
 }
 
 // examples is the detailed help of a command.

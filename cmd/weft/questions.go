@@ -17,34 +17,50 @@ import (
 
 // converse repeats a request with the user's answers, until the server has no more questions.
 func (e *edge) converse(ctx context.Context, x exchange) (protocol.Object, error) {
-	const pause, farewell = 200 * time.Millisecond, 2 * time.Second
+	const pause = 200 * time.Millisecond
 	for first := x.params; ; {
 		result, err := e.request(ctx, x)
 		if err != nil || result.Text("resultType") != "input_required" {
 			return result, err
 		}
-		answers, gaveUp := protocol.Object("{}"), false
-		for id, question := range result.Object("inputRequests").All() {
-			if method := protocol.Object(question).Text("method"); method != "elicitation/create" {
-				return nil, fmt.Errorf("the server asks for %s, which weft cannot give", method)
-			}
-			given := answer(ctx, protocol.Object(question).Object("params"))
-			answers, gaveUp = answers.With(id, given), gaveUp || string(given) == dismiss
-		}
+		answers, err := answerAll(ctx, result.Object("inputRequests"))
 		if x.params = first.With("inputResponses", answers); result.Get("requestState") != nil {
 			x.params = x.params.With("requestState", result.Get("requestState"))
 		}
-		if gaveUp {
-			// The server may be holding the call until it hears.
-			last, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
-			_, _ = e.request(last, x)
-			cancel()
-			return nil, errors.New("the server asked a question, and the input ended with no answer")
+		if errors.Is(err, errNoAnswer) {
+			e.farewell(ctx, x) // The server may be holding the call until it hears.
+		}
+		if err != nil {
+			return nil, err
 		}
 		if string(answers) == "{}" {
-			time.Sleep(pause)
+			sleep(ctx, pause)
 		}
 	}
+}
+
+// farewell sends a last request, also after Ctrl-C. Its result no longer matters.
+func (e *edge) farewell(ctx context.Context, x exchange) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
+	_, _ = e.request(ctx, x)
+}
+
+var errNoAnswer = errors.New("the server asked a question, and the input ended with no answer")
+
+// answerAll also returns the answers with errNoAnswer, since they tell the server that the user gave up.
+func answerAll(ctx context.Context, questions protocol.Object) (answers protocol.Object, err error) {
+	answers = protocol.Object("{}")
+	for id, question := range questions.All() {
+		if method := protocol.Object(question).Text("method"); method != "elicitation/create" {
+			return nil, fmt.Errorf("the server asks for %s, which weft cannot give", method)
+		}
+		given := answer(ctx, protocol.Object(question).Object("params"))
+		if answers = answers.With(id, given); string(given) == dismiss {
+			err = errNoAnswer
+		}
+	}
+	return answers, err
 }
 
 const accept, decline, dismiss = `{"action":"accept"}`, `{"action":"decline"}`, `{"action":"cancel"}`

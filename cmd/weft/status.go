@@ -87,7 +87,7 @@ func fleetTable(services []api.Service) string {
 		if fleet := s.Devices; fleet != nil {
 			fleets.Add(s.Name, fleet.Online, fleet.Offline, fleet.Problem)
 			for _, d := range fleet.Devices {
-				offline.Add(d.ID, s.Name, lastSeen(d), d.Why)
+				offline.Add(d.ID, s.Name, ago(d.LastSeen), d.Why)
 			}
 			if len(fleet.Devices) < fleet.Offline {
 				more = "See the rest with: weft devices --state offline\n"

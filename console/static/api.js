@@ -50,9 +50,9 @@ export function parseExactly(text) {
 
 /**
  * Sends an MCP request as the signed-in user, and returns its result.
- * @param {string} method @param {Json} params @param {(notification: Json) => void} notify @param {AbortSignal} signal
+ * @param {string} method @param {Json} params @param {AbortSignal} signal @param {(notification: Json) => void} [notify]
  */
-export async function request(method, params, notify, signal) {
+export async function request(method, params, signal, notify) {
   const response = await send("call", { method: "POST", body: JSON.stringify({ jsonrpc: "2.0", id: 1, method, params }), signal });
   const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
   for (let rest = ""; ; ) {
@@ -64,7 +64,7 @@ export async function request(method, params, notify, signal) {
     for (const message of lines.filter(Boolean).map(parseExactly)) {
       if (message.error) throw new Error(message.error.message);
       if (message.result) return message.result;
-      notify(message);
+      notify?.(message);
     }
   }
 }

@@ -1,7 +1,8 @@
 // One entry of the catalog, with a form that calls it.
 
-import { get, request } from "./api.js";
+import { get } from "./api.js";
 import { kindBadges } from "./catalog.js";
+import { converse } from "./converse.js";
 import { h, nodes, update } from "./dom.js";
 import { schemaForm } from "./form.js";
 import { badge, card, duration, empty, messageOf, number, problem, serviceLink } from "./widgets.js";
@@ -61,39 +62,6 @@ function details(item, leaving) {
     h("div", { class: "columns" }, card("Arguments", schemaForm(schema, run, start, cancel)), card("Result", result)),
     card("", h("details", {}, h("summary", {}, "Definition"), json(item.definition))),
   ];
-}
-
-/**
- * Repeats a request with the user's answers, until the server has no more questions.
- * @param {string} method @param {Json} params @param {(...content: Child[]) => void} show @param {AbortSignal} signal
- */
-async function converse(method, params, show, signal) {
-  /** @param {Json} progress */
-  const showProgress = ({ progress, total, message }) =>
-    show(h("progress", total > 0 ? { value: Number(progress), max: Number(total) } : {}), h("p", { class: "muted" }, String(message ?? "Running…")));
-  for (let round = {}; ; ) {
-    showProgress({});
-    const result = await request(method, { ...params, ...round, _meta: { progressToken: 1 } },
-      (notification) => notification.method === "notifications/progress" && showProgress(notification.params), signal);
-    if (result.resultType !== "input_required") return result;
-    const answers = [];
-    for (const [id, question] of Object.entries(result.inputRequests ?? {})) answers.push([id, await ask(question, show, signal)]);
-    if (answers.length === 0) await new Promise((resolve) => setTimeout(resolve, 200));
-    round = { inputResponses: Object.fromEntries(answers), requestState: result.requestState };
-  }
-}
-
-/** @param {Json} question @param {(...content: Child[]) => void} show @param {AbortSignal} signal */
-function ask({ method, params }, show, signal) {
-  if (method !== "elicitation/create") throw new Error(`The server asks for ${method}, which the console cannot give.`);
-  return new Promise((resolve, reject) => {
-    signal.addEventListener("abort", reject);
-    const form = schemaForm(params.requestedSchema, (content) => resolve({ action: "accept", content: params.mode === "url" ? undefined : content }),
-      h("button", { class: "primary" }, "Answer"), h("button", { type: "button", onclick: () => resolve({ action: "decline" }) }, "Decline"));
-    const link = /^https?:\/\//.test(params.url) && h("a", { href: String(params.url), target: "_blank", rel: "noopener noreferrer" }, String(params.url));
-    show(h("p", { class: "prose" }, badge("The server asks", "input_required"), " ", String(params.message)), link, form);
-    /** @type {HTMLElement} */ (form.elements[0]).focus();
-  });
 }
 
 /** @param {string} content */

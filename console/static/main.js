@@ -7,6 +7,7 @@ import { item } from "./item.js";
 import { overview } from "./overview.js";
 import { service } from "./service.js";
 import { finishSignIn, signIn } from "./signin.js";
+import { tasks } from "./tasks.js";
 import { empty, messageOf } from "./widgets.js";
 
 /** Each page, and the entry of the navigation that it belongs to. @type {Map<string, [Page, string]>} */
@@ -17,6 +18,7 @@ const pages = new Map([
   ["item", [item, "catalog"]],
   ["calls", [calls, "calls"]],
   ["devices", [devices, "devices"]],
+  ["tasks", [tasks, "tasks"]],
 ]);
 
 const element = (/** @type {string} */ selector) => /** @type {HTMLElement} */ (document.querySelector(selector));

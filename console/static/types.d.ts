@@ -17,6 +17,8 @@ interface Call {
 }
 interface Device { id: string; state: string; why?: string; lastSeen?: string; labels?: Record<string, string> }
 interface Devices { kind: string; total: number; online: number; offline: number; devices: Device[]; nextCursor?: string; problem?: string }
+interface Task { id: string; user: string; service: string; tool: string; state: string; message?: string; created: string; updated: string }
+interface Tasks { tasks: Task[]; nextCursor?: number }
 interface Logs { lines: { time: string; level: string; text: string; process: string }[]; problems?: string[] }
 interface Item { kind: string; service: string; name: string; definition: Json }
 interface Items { total: number; items: Item[] }
