@@ -109,6 +109,9 @@ func TestTheListedSchemaAcceptsWhatAnyFirmwareDoes(t *testing.T) {
 			if rapid.Bool().Draw(t, "closed branch") {
 				schema["allOf"] = []any{map[string]any{"properties": properties, "additionalProperties": false}}
 			}
+			if pattern := rapid.SampledFrom([]string{"", "^pin", "^(pin|dev)"}).Draw(t, "pattern"); pattern != "" && schema["allOf"] == nil {
+				schema["patternProperties"], call["pin"] = map[string]any{pattern: map[string]any{"type": "number"}}, 1.5
+			}
 			variant, err := parseTool("t", protocol.Marshal(map[string]any{"inputSchema": schema}), false)
 			require.NoError(t, err)
 			variants, calls = append(variants, variant), append(calls, call)

@@ -86,7 +86,12 @@ func mergeInput(variants []*tool) protocol.Object {
 	if required != nil {
 		schema = schema.With("required", protocol.Array(required))
 	}
-	for _, key := range []string{"$schema", "additionalProperties", "patternProperties", "dependentRequired", "allOf", "anyOf", "oneOf"} {
+	keys := []string{"$schema", "dependentRequired", "allOf", "anyOf", "oneOf"}
+	// A pattern could match the fleet's arguments, so none is listed, and then the arguments that it allows count as additional.
+	if !slices.ContainsFunc(variants, func(v *tool) bool { return v.schema.Get("patternProperties") != nil }) {
+		keys = append(keys, "additionalProperties")
+	}
+	for _, key := range keys {
 		value := shared(variants, func(v *tool) []byte { return v.schema.Get(key) })
 		// A branch that closes the object would forbid the fleet's arguments.
 		mayClose := protocol.IsArray(value) && (bytes.Contains(value, []byte(`Properties"`)) || bytes.Contains(value, []byte(`"$ref"`)))
