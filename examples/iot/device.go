@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -39,7 +40,8 @@ type device struct {
 func (d *device) topic(leaf string) string { return d.prefix + "/" + d.id + "/" + leaf }
 
 func (d *device) connect(broker, password string) error {
-	options := mqtt.NewClientOptions().AddBroker(broker).SetClientID(d.id).SetWill(d.topic("bye"), "", 0, false).
+	clientID := strings.ReplaceAll(d.id, ".", "~") // nats-server refuses a client id with a dot.
+	options := mqtt.NewClientOptions().AddBroker(broker).SetClientID(clientID).SetWill(d.topic("bye"), "", 0, false).
 		SetProtocolVersion(4).SetMaxReconnectInterval(5 * time.Second).SetOnConnectHandler(d.greet)
 	if password != "" {
 		options.SetUsername(d.id).SetPassword(password)
