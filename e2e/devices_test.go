@@ -132,6 +132,7 @@ var fleetTests = map[string]func(*testing.T, site){
 	"hello without tools":       testInterview,
 	"telemetry":                 testTelemetry,
 	"bad devices":               testBadDevices,
+	"bad answers":               testBadAnswers,
 }
 
 func runFleetTests(t *testing.T, s site) {
@@ -392,11 +393,39 @@ func testTelemetry(t *testing.T, s site) {
 	assert.Empty(t, other.Received(protocol.MethodSubscribe))
 }
 
+func nestedLists(depth int) string { return strings.Repeat("[", depth) + strings.Repeat("]", depth) }
+
+func testBadAnswers(t *testing.T, s site) {
+	answers := map[string]string{
+		"odd-deep":    `"result":{"x":` + nestedLists(509) + `}`,
+		"odd-text":    `"result":{"content":"21.5"}`,
+		"odd-texts":   `"result":{"content":["21.5"]}`,
+		"odd-unsaid":  `"error":{"code":1}`,
+		"odd-latin-1": `"result":{"content":[{"type":"text","text":"21` + "\xb0" + `C"}]}`,
+	}
+	for id, answer := range answers {
+		s.device(id).Flash(func(d *testbed.Device, r *protocol.Message) *protocol.Message {
+			d.Say("out", fmt.Sprintf(`{"jsonrpc":"2.0","id":%s,%s}`, r.ID, answer))
+			return nil
+		}).Hello(deviceHello("odd", "hall", readTool))
+	}
+	s.awaitFleet("odd", len(answers), 0)
+	reply := testbed.NewRaw(t, s.url).As(testbed.Modern).Request("1", protocol.MethodCallTool, `{"name":"odd__read","arguments":{"devices":{}}}`).Next()
+	require.NoError(t, reply.Err())
+	assert.Contains(t, string(reply.Result), "21\uFFFDC")
+	var all fanOutResult
+	require.NoError(t, json.Unmarshal(reply.Result.Get("structuredContent"), &all))
+	require.Equal(t, []int{1, 4}, []int{all.OK, all.Failed})
+	for i, cause := range []string{"deeper than 64", "list of objects", "list of objects", `no "message"`} {
+		assert.Contains(t, all.Results[i].Error.Message, cause)
+	}
+}
+
 func testBadDevices(t *testing.T, s site) {
 	good := deviceHello("hardy", "hall", readTool)
 	s.device("good").Hello(good)
 	bad := map[string]*testbed.Device{}
-	for _, id := range []string{"broken", "huge", "odd=id", "no-kind", "bad-tool", "garbler", "flooder", "flapper"} {
+	for _, id := range []string{"broken", "huge", "deep", "odd=id", "no-kind", "bad-tool", "garbler", "flooder", "flapper"} {
 		bad[id] = s.device(id)
 	}
 	bad["garbler"].Hello(good)
@@ -404,6 +433,7 @@ func testBadDevices(t *testing.T, s site) {
 	for range 3 {
 		bad["broken"].Hello(`{"kind":"hardy",`)
 		bad["huge"].Hello(deviceHello("hardy", "hall", `{"name":"x","description":"`+strings.Repeat("x", 100<<10)+`"}`))
+		bad["deep"].Hello(deviceHello("hardy", "hall", `{"name":"x","inputSchema":{"properties":{"x":{"default":`+nestedLists(506)+`}}}}`))
 		bad["odd=id"].Hello(good)
 		bad["no-kind"].Hello(`{"kind":"a b\nmsg=forged"}`)
 		bad["bad-tool"].Hello(deviceHello("hardy", "hall", `{"name":"read","description":7,"inputSchema":{"properties":{"x":3},"required":[1]}}`, `{}`))
@@ -423,6 +453,7 @@ func testBadDevices(t *testing.T, s site) {
 	for id, cause := range map[string]string{
 		"broken": "invalid JSON", "huge": "64 KiB", `"odd=id"`: "invalid device id", "no-kind": "invalid service name",
 		"bad-tool": "it needs a", "garbler": "invalid JSON", "flooder": "messages a second", "flapper": "hello a second",
+		"deep": "deeper than 64",
 	} {
 		s.bridge.Await("device=" + id + " .*" + cause)
 		assert.Equal(t, 1, strings.Count(s.bridge.Output(), "device="+id+" "), id)

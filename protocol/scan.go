@@ -41,6 +41,12 @@ func Validate(data []byte) ([]byte, error) {
 	return data, nil
 }
 
+// Depth returns how deeply a value that has passed Validate nests.
+func Depth(value []byte) int {
+	_, depth := skipValue(value, 0)
+	return depth
+}
+
 // syntaxError asks the standard library, which says where and why.
 func syntaxError(data []byte) error {
 	err := stdjson.Unmarshal(data, new(stdjson.RawMessage))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/weft-mcp/weft/bus"
@@ -71,6 +72,7 @@ func (f *fleet) command(ctx context.Context, d *device, name string, arguments p
 func (f *fleet) relay(d *device, response *protocol.Message, field string) (*protocol.Message, error) {
 	if response.Error != nil {
 		failure := protocol.AsError(response.Err())
+		failure.Message = cmp.Or(failure.Message, fmt.Sprintf(`the device %q answered with an error that has no "message"`, d.ID))
 		if data := failure.Data; data.Get("reason") != nil {
 			failure.Data = data.Without("reason")
 		}
@@ -80,9 +82,17 @@ func (f *fleet) relay(d *device, response *protocol.Message, field string) (*pro
 	if !protocol.IsObject(result) {
 		return nil, malformed(d.ID, errors.New(`"result" must be an object`))
 	}
+	list := member(result, field)
+	isWellFormed := list == nil || protocol.IsArray(list)
 	var entries [][]byte
-	for entry := range protocol.Elements(result.Get(field)) {
+	for entry := range protocol.Elements(list) {
+		if isWellFormed = protocol.IsObject(entry); !isWellFormed {
+			break
+		}
 		entries = append(entries, f.qualify(d, entry))
+	}
+	if !isWellFormed {
+		return nil, malformed(d.ID, fmt.Errorf("%q must be a list of objects", field))
 	}
 	result = result.Without("resultType", "requestState", "inputRequests", "cacheScope").With(field, protocol.Array(entries))
 	if meta := result.Object("_meta"); meta.Get(protocol.MetaReason) != nil {

@@ -15,6 +15,9 @@ const (
 	messageRate, messageBurst = 200, 1000
 	// strayRate is for answers that may be to other bridges, and for all devices that have no hello.
 	strayRate = 2000
+	// maxDepth is far below what the fabric and clients can parse, because what one
+	// device says is nested in lists and fan-out results that it shares with others.
+	maxDepth = 64
 )
 
 // MaxMessageSize bounds what a dialect passes on.
@@ -28,6 +31,7 @@ var (
 
 var (
 	errOtherDialect = errors.New("a device of the other dialect has this id")
+	errTooDeep      = fmt.Errorf("it is nested deeper than %d levels", maxDepth)
 	errFlapping     = fmt.Errorf("it sends more than %d hello a second; only the latest counts", helloRate)
 )
 
@@ -140,13 +144,17 @@ func (r *Registry) Forget(from Address) {
 	}
 }
 
-// Receive takes a JSON-RPC message that a device has just sent, and keeps the payload.
+// Receive takes a JSON-RPC message that a device has just sent.
 func (r *Registry) Receive(from Address, payload []byte) {
 	d := r.admit(from, payload)
 	if d == nil {
 		return
 	}
-	message, err := protocol.Parse(payload)
+	// Strict clients would refuse a whole fan-out's result over one device's Latin-1.
+	message, err := protocol.Parse(bytes.ToValidUTF8(payload, []byte("\uFFFD")))
+	if err == nil && max(protocol.Depth(message.Params), protocol.Depth(message.Result), protocol.Depth(message.Error)) > maxDepth {
+		err = errTooDeep
+	}
 	r.complaints.report(from.ID, "ignoring a device's message", err)
 
 	r.mu.Lock()

@@ -60,6 +60,9 @@ func parseHello(payload []byte) (*hello, error) {
 	if err != nil {
 		return nil, err
 	}
+	if protocol.Depth(payload) > maxDepth {
+		return nil, errTooDeep
+	}
 	object := protocol.Object(payload)
 	if err := object.Unambiguous("kind", "labels", "tools"); err != nil {
 		return nil, err
