@@ -11,6 +11,13 @@ import (
 // MethodReady asks a fleet whether the tool call in its params could start now. The result has "ready".
 const MethodReady = "weft/ready"
 
+// NotifyUnclaimed is an event: no edge has asked about the held call in params.call for a while.
+// If its task has moved on, the word of that was lost, and an edge releases the call.
+const NotifyUnclaimed = "weft/unclaimed"
+
+// TaskOf returns the id of the task that a held call is for. The call's own id starts with it.
+func TaskOf(call string) string { return call[:len(call)/2] }
+
 // The controls of a held call.
 const (
 	OpAdopt   Op = "adopt"   // go on at this reply subject, and number the frames from 1 again
@@ -26,14 +33,16 @@ type Ticket struct {
 
 // NewTicket names a call that has yet to be sent. The worker refuses it once the
 // ticket is a few seconds old, and in any case after the time that is left.
-func NewTicket(to *Target, left time.Duration) Ticket {
-	return Ticket{Instance: to.Instance, Call: NewID(), Beat: to.Clock.Load() - max(0, StaleAfter-left).Milliseconds()}
+func NewTicket(task string, to *Target, left time.Duration) Ticket {
+	return Ticket{Instance: to.Instance, Call: task + NewID(), Beat: to.Clock.Load() - max(0, StaleAfter-left).Milliseconds()}
 }
 
 // Claim lets a call outlive every edge. Once it is held, the worker runs the call and keeps
 // its response until Done or Release, which the dispatcher then leaves to the claim's owner.
-// The zero Claim is not held.
 type Claim struct {
+	// Task is the id, from NewID, of the task that a call which is not held yet would become.
+	Task string
+
 	mu       sync.Mutex
 	ticket   Ticket
 	seconds  int       // above 0 once it is held
@@ -85,6 +94,7 @@ func (c *Claim) attach(x *exchange) {
 	if x.claim = c; c.seconds > 0 {
 		x.call, x.beat = c.ticket.Call, c.ticket.Beat
 	} else {
+		x.call = c.Task + x.call
 		c.underWay, c.ticket = x, Ticket{x.to.Instance, x.call, x.beat}
 	}
 }

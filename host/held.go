@@ -27,6 +27,19 @@ func (c *call) adopt(reply string) {
 	}
 }
 
+// unclaimedAfter is every how many seconds of silence a held call is reported.
+const unclaimedAfter = 5
+
+// reportIfUnclaimed runs once a second. Otherwise a lost done or release would keep a call, and a drain, for its whole hold.
+func (c *call) reportIfUnclaimed() {
+	c.mu.Lock()
+	isUnclaimed := c.header.Hold > 0 && !c.delivered && c.silent > 0 && c.silent%unclaimedAfter == 0
+	c.mu.Unlock()
+	if isUnclaimed {
+		c.in.presence.Tell(bus.Audience{}, protocol.NewRequest(nil, bus.NotifyUnclaimed, protocol.Object(nil).WithText("call", c.header.Call)))
+	}
+}
+
 // awaitsStorage reports whether the call is a task's, and has a response that no edge has stored.
 func (c *call) awaitsStorage() bool {
 	c.mu.Lock()

@@ -98,6 +98,7 @@ func (l *ledger) drop(c *call) {
 // age counts one second for every call.
 func (l *ledger) age() {
 	for _, c := range l.all() {
+		c.reportIfUnclaimed()
 		if expired, delivered := c.age(); expired {
 			l.mu.Lock()
 			if l.drop(c); !delivered {

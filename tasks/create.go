@@ -94,10 +94,14 @@ func (m *Manager) callAndWatch(ctx context.Context, call *edge.ToolCall, client 
 		return nil, errBusy
 	}
 	sink := &handover{client: client, wantsProgress: call.Request.Meta().Get(protocol.MetaProgressToken) != nil}
-	var claim bus.Claim
+	claim := bus.Claim{Task: run.id}
 	ended := make(chan outcome, 1)
 	go func() { // The run waits for it.
-		response, err := call.Forward(run.ctx, &claim, call.Request.WithParams(withProgress(call.Request.Params)), sink)
+		// The call keeps the request's values, such as its trace, and ends with the run.
+		ctx, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+		defer cancel(nil)
+		defer context.AfterFunc(run.ctx, func() { cancel(context.Cause(run.ctx)) })()
+		response, err := call.Forward(ctx, &claim, call.Request.WithParams(withProgress(call.Request.Params)), sink)
 		ended <- outcome{response, err}
 	}()
 	timer := time.NewTimer(m.options.After)

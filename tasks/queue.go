@@ -164,7 +164,7 @@ func (m *Manager) start(ctx context.Context, r *record) (*record, error) {
 	if !r.Started {
 		next.EndBy, startBy = time.Now().Add(m.options.Limit), r.StartBy
 	}
-	next.Message, next.Ticket = "", bus.NewTicket(instance.Target, time.Until(startBy))
+	next.Message, next.Ticket = "", bus.NewTicket(r.ID, instance.Target, time.Until(startBy))
 	return m.takeOver(ctx, r, next, func(run *run) outcome { return run.attempt(instance, request) })
 }
 

@@ -15,6 +15,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/catalog"
 	"github.com/weft-mcp/weft/edge"
@@ -76,6 +78,11 @@ func Start(ctx context.Context, e *edge.Edge, conn *bus.Conn, options Options) (
 	if err := m.openStores(conn); err != nil {
 		return nil, err
 	}
+	unclaimed := make(chan bus.Ref, maxUnclaimed)
+	unsubscribe, err := conn.Subscribe(conn.Event(bus.Everyone), func(msg *nats.Msg) { hearUnclaimed(conn, msg, unclaimed) })
+	if err != nil {
+		return nil, err
+	}
 	m.life, m.stop = context.WithCancelCause(context.WithoutCancel(ctx))
 	m.edges, m.dispatcher, m.catalog = e.UseTasks(m)
 	m.edges.On(topicChanged, func(id []byte, done func()) {
@@ -92,6 +99,10 @@ func Start(ctx context.Context, e *edge.Edge, conn *bus.Conn, options Options) (
 	})
 	m.group.Go(m.serveQueues)
 	m.group.Go(m.sweep)
+	m.group.Go(func() {
+		defer unsubscribe()
+		m.releaseUnclaimed(unclaimed)
+	})
 	m.group.Go(func() { m.every(quotaInterval, m.quotas.flush) })
 	m.group.Go(func() { m.every(collectInterval, m.collectBlobs) })
 	return m, nil
