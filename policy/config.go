@@ -127,10 +127,10 @@ func (p *Policy) addKey(key keyConfig, section int) error {
 	return nil
 }
 
-// checkRoles catches a misspelt role. Without "roles", the names are only passed on to workers.
+// checkRoles catches a misspelt role, and a missing "roles", without which a "reader" could do everything.
 func (p *Policy) checkRoles(names texts) error {
 	for _, name := range names {
-		if p.roles != nil && p.roles[name.value] == nil {
+		if p.roles[name.value] == nil {
 			return errorAt(name.line, `the role %q is not defined under "roles"`, name.value)
 		}
 	}

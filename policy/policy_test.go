@@ -109,7 +109,7 @@ func FuzzParse(f *testing.F) {
 
 func TestKeys(t *testing.T) {
 	t.Setenv("TEST_KEY", "a: b # c\n")
-	p, err := policy.Parse(fmt.Appendf(nil, "\ufeffauth:\r\n  keys:\r\n  - {user: a, key: '${TEST_KEY}', roles: [ops]}\r\n"+
+	p, err := policy.Parse(fmt.Appendf(nil, "\ufeffauth:\r\n  keys:\r\n  - {user: a, key: '${TEST_KEY}'}\r\n"+
 		"  - {user: b, key_sha256: %X}\r\n  - {user: c, key: 0123}\r\n", sha256.Sum256([]byte("hashed"))))
 	require.NoError(t, err)
 	for token, user := range map[string]string{"a: b # c": "a", "hashed": "b", "0123": "c"} {
@@ -119,6 +119,8 @@ func TestKeys(t *testing.T) {
 		assert.True(t, got.Rights().Decide(nil, item("x__y", policy.Writes)).Allowed, "without roles, all is allowed")
 		assert.False(t, got.Admin)
 	}
+	_, err = policy.Parse([]byte("auth: {keys: [{user: a, key: k, roles: [reader]}]}"))
+	assert.ErrorContains(t, err, `the role "reader" is not defined`)
 	for _, empty := range []string{"auth:", "auth: {keys: []}"} {
 		p, err = policy.Parse([]byte(empty))
 		require.NoError(t, err)
