@@ -144,6 +144,7 @@ func (in *instance) keepTime(ctx context.Context) {
 		case <-reconnected:
 			in.ledger.renewLeases()
 		case <-ticker.C:
+			in.runners.trim()
 			// Time off the bus does not count: no edge could have been heard.
 			if in.conn.NATS.IsConnected() {
 				in.ledger.age()

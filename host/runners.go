@@ -19,6 +19,9 @@ type runners struct {
 	next  chan *call
 	idle  atomic.Int32
 	group sync.WaitGroup
+
+	mu      sync.Mutex
+	stopped bool
 }
 
 func newRunners() *runners { return &runners{next: make(chan *call)} }
@@ -40,9 +43,24 @@ func (r *runners) start(c *call) {
 	}
 }
 
+// trim lets one idle runner in eight go, so that a quiet instance keeps none.
+func (r *runners) trim() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for n := (r.idle.Load() + 7) / 8; n > 0 && !r.stopped; n-- {
+		select {
+		case r.next <- nil:
+		default:
+		}
+	}
+}
+
 // stop waits for the runners, but not for ever: Go cannot end a handler that ignores its context.
 func (r *runners) stop(ctx context.Context) {
+	r.mu.Lock()
+	r.stopped = true
 	close(r.next)
+	r.mu.Unlock()
 	ctx, stopped := context.WithTimeout(ctx, stopPatience)
 	go func() {
 		r.group.Wait()
