@@ -211,6 +211,11 @@ func TestReloadRestartsOnlyWhatChanged(t *testing.T) {
 	require.NoError(t, os.Rename(file+".new", file))
 	becomes("edited__name", nil, "linked")
 	assert.Equal(t, same, client.Text("same__pid", nil))
+
+	entries["same"] = args{"command": "no-such-command"}
+	write(file, serversJSON(t, entries))
+	e.Await(`new command cannot be found`)
+	assert.Equal(t, same, client.Text("same__pid", nil))
 }
 
 func TestTimeoutCancelsTheCallAtTheServer(t *testing.T) {

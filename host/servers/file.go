@@ -133,6 +133,8 @@ func (f *File) apply(ctx context.Context) {
 		case isWeft(item.Entry, f.options.OwnURL):
 			f.conn.Log.Info("skipped an entry that is Weft itself", "entry", item.Key)
 			continue
+		case old != nil && hasCommand(old.entry) && !hasCommand(item.Entry):
+			f.conn.Log.Error("an entry's new command cannot be found, so its server stays as it is", "entry", item.Key)
 		case old == nil || !reflect.DeepEqual(old.entry, item.Entry):
 			f.instances[item.Service] = f.start(ctx, item, old)
 		}
@@ -147,6 +149,15 @@ func (f *File) apply(ctx context.Context) {
 	if len(f.items) == 0 {
 		f.conn.Log.Warn("the servers file has no server that is enabled", "file", f.path)
 	}
+}
+
+// hasCommand is true for a remote server, which needs none.
+func hasCommand(e *config.Entry) bool {
+	if e.Command == "" {
+		return true
+	}
+	_, _, err := findCommand(e)
+	return err == nil
 }
 
 func (f *File) start(shutdown context.Context, item config.Item, old *instance) *instance {

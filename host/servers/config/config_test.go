@@ -56,6 +56,19 @@ func TestFileAsPeopleSaveIt(t *testing.T) {
 	}
 }
 
+func TestEnvFileValuesStayAsWritten(t *testing.T) {
+	path := filepath.Join(t.TempDir(), ".env")
+	require.NoError(t, os.WriteFile(path, []byte(`A=pa$5WORD
+B="${A}\$B"
+C='$A\d'
+D="C:\Users\ada"
+E="one\n\"two\" \\d"
+`), 0o600))
+	variables, err := readEnvFile(path)
+	require.NoError(t, err)
+	assert.Equal(t, map[string]string{"A": "pa$5WORD", "B": "${A}$B", "C": `$A\d`, "D": `C:\Users\ada`, "E": "one\n\"two\" \\d"}, variables)
+}
+
 func TestBrokenEntryNamesItselfAndItsLine(t *testing.T) {
 	for entry, problem := range map[string]string{
 		`"command": "${UNSET_ONE}"`:                                       "UNSET_ONE, which is not set",
@@ -96,6 +109,7 @@ func TestBrokenFileIsRefused(t *testing.T) {
 }
 
 func TestEveryKeyBecomesItsOwnServiceName(t *testing.T) {
+	assert.NotEqual(t, protocol.ManagerService, ServiceName(protocol.ManagerService))
 	rapid.Check(t, func(t *rapid.T) {
 		key := rapid.OneOf(rapid.String(), rapid.StringMatching(`[a_ .-]{0,4}`), rapid.StringMatching(`a{38}[a_-]{0,5}`))
 		servers := rapid.MapOf(key, rapid.Just(map[string]string{"command": "x"})).Draw(t, "servers")

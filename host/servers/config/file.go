@@ -171,13 +171,13 @@ func keyOf(member hujson.ObjectMember) string {
 
 var unfitForName = regexp.MustCompile(`[^A-Za-z0-9_-]+|__+`)
 
-// ServiceName turns an entry's key into a valid service name. A valid key stays as it is.
+// ServiceName turns an entry's key into a valid service name. A valid key stays as it is, unless the fabric has taken it.
 func ServiceName(key string) string {
 	name := strings.Trim(unfitForName.ReplaceAllString(key, "-"), "-_")
 	if name == "" {
 		return withHash("server", key)
 	}
-	if len(name) > protocol.MaxServiceName {
+	if len(name) > protocol.MaxServiceName || name == protocol.ManagerService {
 		return withHash(name, key)
 	}
 	return name

@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -11,7 +10,6 @@ import (
 	"time"
 
 	"github.com/agnivade/levenshtein"
-	"github.com/joho/godotenv"
 	"github.com/tailscale/hujson"
 
 	"github.com/weft-mcp/weft/protocol"
@@ -256,17 +254,4 @@ func (r *reader) number(key string, value hujson.Value) int {
 		r.fail(key, value, "must be a whole number above 0")
 	}
 	return number
-}
-
-func readEnvFile(path string) (map[string]string, error) {
-	data, err := readText(path)
-	if err != nil {
-		return nil, fmt.Errorf("cannot be read: %w", err)
-	}
-	variables, err := godotenv.Unmarshal(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)))
-	if _, nameless := variables[""]; err != nil || nameless {
-		// The parser's message quotes the file, which holds secrets.
-		return nil, fmt.Errorf("names %s, which must have one NAME=value on each line, with its quotes closed", path)
-	}
-	return variables, nil
 }
