@@ -168,6 +168,8 @@ func TestRemoteServerMayBendTheSpecification(t *testing.T) {
 		case request.Method == "tools/list":
 			_, _ = fmt.Fprintf(w, `[{"jsonrpc":"2.0","id":%s,"result":{"tools":[{"name":"open","inputSchema":{"type":"object"}},`+
 				`{"name":"busy","inputSchema":{"type":"object"}},{"name":"cut","inputSchema":{"type":"object"}}]}}]`, request.ID)
+		case request.Method == "server/discover" && r.URL.Path == "/gateway":
+			w.WriteHeader(http.StatusForbidden)
 		case request.Method == "prompts/list":
 			_, _ = fmt.Fprintf(w, `{"jsonrpc":"2.0","id":%s,"error":"not written yet"}`, request.ID)
 		case tool == "open":
@@ -182,8 +184,9 @@ func TestRemoteServerMayBendTheSpecification(t *testing.T) {
 			w.WriteHeader(http.StatusInternalServerError)
 		}
 	}))
-	e, _ := hostAll(t, args{"a": args{"url": remote.URL}})
+	e, _ := hostAll(t, args{"a": args{"url": remote.URL}, "b": args{"url": remote.URL + "/gateway"}})
 	testbed.EachEra(t, func(t *testing.T, revision string) {
+		assert.Equal(t, "opened", clientOf(t, e, "b", revision, nil).Text("open", nil))
 		client := clientOf(t, e, "a", revision, nil)
 		assert.Equal(t, "opened", client.Text("open", nil))
 		assert.Equal(t, protocol.RateLimited, testbed.ReasonOf(client.Call("busy", nil)))

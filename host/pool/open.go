@@ -27,9 +27,10 @@ const (
 
 // setback is why an owner's next connection must wait.
 type setback struct {
-	cause error
-	wait  time.Duration
-	until time.Time
+	cause     error
+	wait      time.Duration
+	until     time.Time
+	hadOpened bool
 }
 
 // opening is the plan for one connection.
@@ -43,9 +44,13 @@ type opening struct {
 }
 
 // start adds a connection, which opens in the background. It needs the lock.
-func (p *Pool) start(k key, caller *bus.Caller) (*conn, error) {
+func (p *Pool) start(k key, caller *bus.Caller, why purpose) (*conn, error) {
 	last, _ := p.setbacks.Get(k.owner)
-	if time.Until(last.until) > maxBackOffWait {
+	patience := maxBackOffWait
+	if why == describing && p.options.Personal && !last.hadOpened {
+		patience = 0 // It fails for this user alone, so edges keep asking, and every other service's list would wait too.
+	}
+	if time.Until(last.until) > patience {
 		return nil, startError{last.cause}
 	}
 	replaces, err := p.makeRoom(k)
@@ -241,7 +246,7 @@ func (c *conn) end(ctx context.Context, cause error, lasted time.Duration) {
 	if errors.Is(cause, host.ErrNotStarted) || p.options.Remote {
 		wait = min(wait, maxBackOffWait/2) // Trying costs one request.
 	}
-	p.setbacks.Add(owner, setback{cause, wait, time.Now().Add(wait)})
+	p.setbacks.Add(owner, setback{cause, wait, time.Now().Add(wait), c.err == nil})
 	if c.err == nil {
 		p.bereave(c)
 	}

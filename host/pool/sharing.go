@@ -143,7 +143,7 @@ func (p *Pool) find(caller *bus.Caller, why purpose) (*conn, error) {
 	if c := p.takeSpare(k); c != nil {
 		return c, nil
 	}
-	return p.start(k, caller)
+	return p.start(k, caller, why)
 }
 
 // takeSpare hands the process that listed an isolated server to its first caller, if it fits.

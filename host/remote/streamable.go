@@ -114,6 +114,9 @@ func (x *exchange) refused(ctx context.Context, response *http.Response, inSessi
 	switch {
 	case status == http.StatusBadRequest && !isError && unknownMethod.Match(body):
 		return protocol.Errorf(protocol.CodeMethodNotFound, "the server has no method %.80q", x.request.Method)
+	case status == http.StatusForbidden && !isError && x.request.Method == protocol.MethodDiscover:
+		// A gateway may forbid the methods that it does not know. If the credentials are at fault, initialize says so.
+		return protocol.Errorf(protocol.CodeMethodNotFound, "%v", x.server.statusError(status, body))
 	case inSession && status == http.StatusNotFound && (!isAnswer || unknownSession.Match(body)),
 		inSession && status == http.StatusBadRequest && !isAnswer && unknownSession.Match(body):
 		return x.lose()

@@ -185,6 +185,9 @@ func (r reporting) Describe(ctx context.Context, caller *bus.Caller) (*bus.Manif
 	if r.server.onDescribe != nil {
 		err = cmp.Or(r.server.onDescribe(manifest), err)
 	}
+	if errors.Is(err, host.ErrRemoved) {
+		<-ctx.Done() // The instance is stopping, which is no failure to report or to try again.
+	}
 	if err != nil {
 		return nil, errors.New(r.server.redact(err.Error()))
 	}
