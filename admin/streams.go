@@ -4,6 +4,7 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/weft-mcp/weft/edge"
@@ -102,15 +103,18 @@ func (a *Admin) serveCall(w http.ResponseWriter, r *http.Request, identity *poli
 		respond(w, nil, refusef(http.StatusBadRequest, "send a request that calls a tool, gets a prompt, reads a resource or is about a task"))
 		return
 	}
-	out, client := newLines(w), consoleClient
-	handle := func() *protocol.Message {
+	out := newLines(w)
+	handle := func(takesTasks bool) *protocol.Message {
+		client := consoleClient
+		if takesTasks {
+			client.Capabilities = protocol.WithTasks(client.Capabilities)
+		}
 		return a.edge.Handle(r.Context(), &edge.Caller{Identity: identity}, message.WithParams(client.Introduce(message.Params)), out)
 	}
 	// The console takes a task only from a tool that insists. Any other call shows its progress at once, and waits in no queue.
-	response := handle()
-	if protocol.HasTasks(response.Error.Object("data").Object("requiredCapabilities")) {
-		client.Capabilities = protocol.WithTasks(client.Capabilities)
-		response = handle()
+	response := handle(strings.HasPrefix(message.Method, "tasks/"))
+	if response.ErrorCode() == protocol.CodeMissingCapability && protocol.HasTasks(response.Error.Object("data").Object("requiredCapabilities")) {
+		response = handle(true)
 	}
 	_ = out.Send("", response) // There is nobody else to tell.
 }

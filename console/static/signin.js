@@ -46,7 +46,7 @@ export function signIn(why, done) {
   }
   return h("form", { class: "card narrow stack", onsubmit: submit },
     h("h1", {}, "Sign in"),
-    h("p", { class: "muted" }, "The console is for users whose role has ", h("code", {}, "admin: true"), "."),
+    h("p", { class: "muted" }, "You need a role with ", h("code", {}, "admin: true"), "."),
     h("label", { class: "field" }, "Key", key),
     h("button", { class: "primary" }, "Sign in"),
     withIssuer,
