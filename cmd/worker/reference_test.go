@@ -1,0 +1,9 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/weft-mcp/weft/internal/manual"
+)
+
+func TestReference(t *testing.T) { manual.Flags(t, "worker", &flags{}) }
