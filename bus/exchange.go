@@ -188,11 +188,12 @@ func (x *exchange) tick(cutOff bool) {
 func (x *exchange) poll() {
 	x.mu.Lock()
 	control := Control{Op: OpPoll, Have: x.received, Ack: x.consumed, Owner: x.resuming, Hold: x.claim.holdSeconds()}
-	if x.resuming != nil && x.adopts {
+	switch {
+	case x.resuming != nil && x.adopts:
 		control.Op, control.Beat = OpAdopt, x.beat
-	} else if x.resuming != nil {
+	case x.resuming != nil:
 		control.Op = OpResume
-	} else if !x.heard {
+	case !x.heard:
 		control.Beat = x.beat
 	}
 	x.mu.Unlock()

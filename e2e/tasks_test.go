@@ -56,7 +56,9 @@ func TestWhichCallsBecomeTasks(t *testing.T) {
 	defer fx.stop()
 	c, plain := taskClient(t, e), testbed.NewRaw(t, e.URL+"/mcp").As(testbed.Modern)
 	testbed.Eventually(t, "both edges have the service", func() bool {
-		isUp := func(c testbed.Raw) bool { return strings.Contains(c.Call("fx__echo", `{"text":"is up"}`).Body(), `"is up"`) }
+		isUp := func(c testbed.Raw) bool {
+			return strings.Contains(c.Call("fx__echo", `{"text":"is up"}`).Body(), `"is up"`)
+		}
 		return isUp(plain) && isUp(taskClient(t, never))
 	})
 
