@@ -71,7 +71,7 @@ func serveComposer(f *testbed.Fabric) {
 			return worker.CallTool(ctx, &mcp.CallToolParams{Name: next})
 		})
 	}
-	f.Serve(server, worker.Options{Service: "outer"})
+	f.Serve(server, worker.Options{Service: "outer", Tasks: worker.TaskModes{"list": worker.TaskOptional}})
 }
 
 func TestInnerCallsRunAsTheCaller(t *testing.T) {
@@ -137,6 +137,21 @@ views:
 		cancel()
 		fx.await("cancelled nested")
 	})
+
+	// A stored task has no connection to take its view from.
+	raw := testbed.NewRaw(t, url+"/views/desk/mcp").With("Authorization", "Bearer "+keyOf("ada")).With("Mcp-Protocol-Version", testbed.Modern)
+	send := func(method, member, name string) protocol.Object {
+		meta := protocol.Object(nil).WithText(protocol.MetaRevision, testbed.Modern).With(protocol.MetaCapabilities, protocol.WithTasks(nil))
+		request := protocol.NewRequest([]byte("1"), method, protocol.Object(nil).WithText(member, name).With("_meta", meta))
+		return raw.With("Mcp-Method", method).With("Mcp-Name", name).Post(string(request.Append(nil))).Result()
+	}
+	task := send(protocol.MethodCallTool, "name", "outer__list")
+	testbed.Eventually(t, "the task ends", func() bool {
+		task = send(protocol.MethodGetTask, "taskId", task.Text("taskId"))
+		return task.Text("status") != "working"
+	})
+	assert.Contains(t, string(task), "fx__whoami")
+	assert.NotContains(t, string(task), "fx__name")
 }
 
 func TestInnerCallRunsOnceWhenItsOuterCallIsResumed(t *testing.T) {

@@ -17,6 +17,8 @@ type Job struct {
 	Service string        `json:"service"`
 	Tool    string        `json:"tool"`
 	Effect  policy.Effect `json:"effect"`
+	// View is the one that the call came through, which also binds its inner calls.
+	View string `json:"view,omitempty"`
 }
 
 func (j *Job) item() policy.Item {
@@ -27,7 +29,7 @@ func (j *Job) item() policy.Item {
 func (e *Edge) viewOf(job *Job) (view, error) {
 	identity, err := e.Policy().Restore(&job.Caller, job.HasKey)
 	if err == nil {
-		if v := e.currentView(&Caller{Identity: identity, client: job.Caller.Client}); v.permits(job.item()) {
+		if v := e.currentView(&Caller{Identity: identity, Endpoint: Endpoint{View: job.View}, client: job.Caller.Client}); v.permits(job.item()) {
 			return v, nil
 		}
 	}

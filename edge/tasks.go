@@ -64,7 +64,10 @@ func (v view) taskMode(to route) protocol.TaskMode {
 }
 
 func (v view) callTask(ctx context.Context, to route, request *protocol.Message, sink Sink) (*protocol.Message, error) {
-	job := Job{Caller: v.caller.onBus(), HasKey: v.caller.Identity.HasKey(), Service: to.service, Tool: to.item.Name, Effect: to.item.Effect}
+	job := Job{
+		Caller: v.caller.onBus(), HasKey: v.caller.Identity.HasKey(), View: v.caller.Endpoint.View,
+		Service: to.service, Tool: to.item.Name, Effect: to.item.Effect,
+	}
 	caller := *v.caller
 	v.caller = &caller
 	forward := func(ctx context.Context, claim *bus.Claim, request *protocol.Message, sink Sink) (*protocol.Message, error) {
