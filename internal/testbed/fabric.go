@@ -1,7 +1,9 @@
 package testbed
 
 import (
+	"bytes"
 	"context"
+	"io"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -134,6 +136,12 @@ func RoundRobin(t testing.TB, edges ...*Edge) string {
 			target, _ := url.Parse(edges[turn.Add(1)%int64(len(edges))].URL)
 			r.SetURL(target)
 			r.Out.Host = r.In.Host
+			if r.Out.Body != nil {
+				// The server closes a request's body when the response starts. If the transport has
+				// yet to read its end, that breaks the connection which carries the response.
+				body, _ := io.ReadAll(r.Out.Body)
+				r.Out.Body = io.NopCloser(bytes.NewReader(body))
+			}
 		},
 		Transport:     &http.Transport{IdleConnTimeout: time.Second},
 		FlushInterval: -1,
