@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/segmentio/encoding/json"
@@ -101,25 +102,37 @@ func (a *Admin) logs(ctx context.Context, service string, most int) (api.Logs, e
 	return logs, nil
 }
 
-// restart takes the instances one by one, so that the others serve meanwhile.
+// restart takes the instances one by one, so that the others serve meanwhile. Once one has failed, those that serve
+// are left alone, since the same cause may keep them from coming back. For that reason, those that do not serve go first.
 func (a *Admin) restart(ctx context.Context, service, user string) (api.Restart, error) {
 	instances, err := a.running(service)
 	if err != nil {
 		return api.Restart{}, err
 	}
 	a.conn.Log.Info("restarting a service", "name", service, "user", user)
-	var done api.Restart
+	var down, serving []*catalog.Instance
 	for i := range instances {
-		if in := &instances[i]; !in.Draining {
-			if err := a.ask(ctx, in, restartTimeout, bus.MethodRestart, nil, &struct{}{}); err != nil {
-				done.Problems = append(done.Problems, problemOf(in, err, "it hosts no server that it could restart; restart its process instead"))
-			} else {
-				done.Restarted = append(done.Restarted, nameOf(in))
-			}
+		if in := &instances[i]; in.TakesCalls() {
+			serving = append(serving, in)
+		} else if !in.Draining {
+			down = append(down, in)
+		}
+	}
+	var done api.Restart
+	hasFailed := false
+	for _, in := range slices.Concat(down, serving) {
+		if hasFailed && in.TakesCalls() {
+			done.Problems = append(done.Problems, nameOf(in)+": left running, so that the service stays up")
+		} else if err := a.ask(ctx, in, restartTimeout, bus.MethodRestart, nil, &struct{}{}); err != nil {
+			hasFailed = hasFailed || protocol.AsError(err).Code != protocol.CodeMethodNotFound
+			done.Problems = append(done.Problems, problemOf(in, err, "it hosts no server that it could restart; restart its process instead"))
+		} else {
+			done.Restarted = append(done.Restarted, nameOf(in))
 		}
 	}
 	if done.Restarted == nil {
-		return done, refusef(http.StatusConflict, "the restart of %q failed: %s", service, append(done.Problems, "it is shutting down")[0])
+		why := cmp.Or(strings.Join(done.Problems, "; "), "it is shutting down")
+		return done, refusef(http.StatusConflict, "the restart of %q failed: %s", service, why)
 	}
 	return done, nil
 }

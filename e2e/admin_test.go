@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -166,6 +167,30 @@ func TestManagerToolsAreForAdmins(t *testing.T) {
 	g.reload(strings.Replace(adminConfig, "roles: [watch]", "roles: [all]", 1))
 	testbed.Receive(t, tail.Exited())
 	assert.Equal(t, 4, tail.ExitCode(), "a stream ends with its user's role")
+}
+
+func TestRestartSparesWorkersOnceOneFails(t *testing.T) {
+	t.Parallel()
+	f, needed := testbed.NewFabric(t), testbed.File(t, "needed", "")
+	server := quirky(t, nil)
+	server["args"], server["command"] = []any{"-c", `test -e "$0" && exec "$1"`, needed, server["command"]}, "sh"
+	servers := testbed.File(t, "servers.json", serversJSON(t, args{"q": server}))
+	f.Worker("--servers", servers)
+	f.Worker("--servers", servers)
+	weft := newCLI(t, f.Edge().URL)
+	awaitState := func(state api.State) {
+		weft.awaitStatus("q is "+string(state), func(s api.Status) bool {
+			q := serviceIn(s, "q")
+			return q.State == state && len(q.Instances) == 2 && q.Instances[0].State != api.Starting && q.Instances[1].State != api.Starting
+		})
+	}
+	awaitState(api.Up)
+	require.NoError(t, os.Remove(needed))
+	for range 2 { // The second try must not pick the one that still serves.
+		weft.fails(1, "left running", "restart", "q")
+		awaitState(api.Degraded)
+	}
+	weft.ok("call", "q__pid")
 }
 
 func TestCLIListsDevices(t *testing.T) {

@@ -15,7 +15,8 @@ type restart struct {
 }
 
 func (*restart) Help() string {
-	return examples("Running calls finish first. The server loses what it keeps in memory.", "weft restart github")
+	return examples("Running calls get 10 s to finish. The server loses what it keeps in memory. "+
+		"If it does not come back on one worker, the others are left running.", "weft restart github")
 }
 
 func (r *restart) Run(ctx context.Context, e *edge, out *output) error {
