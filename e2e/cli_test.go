@@ -113,6 +113,11 @@ func TestCLICallsTools(t *testing.T) {
 	weft.fails(2, `"many" is no integer`, "call", "fx__big", "count=many")
 	weft.fails(2, "there are: text, count", "call", "fx__echo", "txet=a")
 	weft.fails(2, "--args", "call", "fx__echo", "--args", "[]")
+	weft.fails(2, "--output", "call", "fx__echo", "-o", filepath.Join(weft.home, "none", "out"))
+	weft.fails(1, "it failed", "call", "fx__fail", "-o", filepath.Join(weft.home, "out"))
+	assert.NoFileExists(t, filepath.Join(weft.home, "out"))
+	weft.fails(3, "cannot reach an edge", "call", "fx__echo", "--url", strings.Replace(weft.url, "http:", "https:", 1))
+	assert.Contains(t, weft.ok("connect", "claude-desktop", "--url", weft.url+"/services/fx/mcp"), `"--service", "fx"`)
 	weft.fails(2, "--help", "frobnicate")
 	weft.fails(3, "cannot reach an edge", "status", "--url", "unix:"+filepath.Join(t.TempDir(), "none"))
 

@@ -14,6 +14,7 @@ const Prefix = "/admin/"
 // Failure is the body of a response with an error status. A JSON-RPC error fits it too.
 type Failure struct {
 	Error struct {
+		Code    int             `json:"code,omitempty"`
 		Message string          `json:"message"`
 		Data    protocol.Object `json:"data,omitempty"`
 	} `json:"error"`

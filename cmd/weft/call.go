@@ -31,6 +31,9 @@ func (*call) Help() string {
 }
 
 func (c *call) Run(ctx context.Context, e *edge, out *output) error {
+	if err := checkOutput(c.Output); err != nil {
+		return err
+	}
 	all, err := e.listTools(ctx)
 	if err != nil {
 		return err
@@ -68,7 +71,8 @@ func (c *call) Run(ctx context.Context, e *edge, out *output) error {
 	for content := range protocol.Elements(result.Get("content")) {
 		texts = append(texts, protocol.Object(content).Text("text"))
 	}
-	return fmt.Errorf("%s: %s", cmp.Or(result.Object("_meta").Text(protocol.MetaReason), "the tool failed"), strings.Join(texts, " "))
+	why := cmp.Or(strings.TrimSpace(strings.Join(texts, " ")), string(result.Get("structuredContent")), "it gave no reason")
+	return fmt.Errorf("%s: %s", cmp.Or(result.Object("_meta").Text(protocol.MetaReason), "the tool failed"), why)
 }
 
 func (c *call) arguments(input schema) (arguments protocol.Object, err error) {
@@ -94,10 +98,18 @@ func (c *call) arguments(input schema) (arguments protocol.Object, err error) {
 			return nil, usagef("the argument %.80q: %w", key, err)
 		}
 	}
-	for key, value := range typed.All() {
-		arguments = arguments.With(key, value)
+	return overlay(arguments, typed), nil
+}
+
+// overlay merges inner objects too, so that devices.room=attic drops no other condition of a selector.
+func overlay(under, over protocol.Object) protocol.Object {
+	for key, value := range over.All() {
+		if inner := under.Get(key); protocol.IsObject(inner) && protocol.IsObject(value) {
+			value = overlay(inner, value)
+		}
+		under = under.With(key, value)
 	}
-	return arguments, nil
+	return under
 }
 
 func showProgress(notification *protocol.Message) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -58,6 +59,13 @@ func (c *connect) Run(ctx context.Context, e *edge, out *output) error {
 	chosen := snippets[c.Client]
 	if needsKey && chosen.auth == "" {
 		note("The edge asks for a token, which docs/clients.md says how to pass.")
+	}
+	if parts := strings.Split(e.endpoint, "/"); len(parts) == 4 { // A command has no URL to name a view or a service by.
+		selection := fmt.Sprintf(`"--stdio", "--%s", %s`, strings.TrimSuffix(parts[1], "s"), protocol.Quote(parts[2]))
+		if parts[1] == "views" {
+			selection += `, "--config", "/path/to/weft.yaml"`
+		}
+		chosen.text = strings.Replace(chosen.text, `"--stdio"`, selection, 1)
 	}
 	program, err := os.Executable()
 	if err != nil {

@@ -8,6 +8,8 @@ import (
 	"os"
 	"strings"
 
+	"golang.org/x/term"
+
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -44,6 +46,25 @@ func showContent(out *output, result protocol.Object, field, file string) error 
 
 func encodedData(block protocol.Object) string { return cmp.Or(block.Text("blob"), block.Text("data")) }
 
+// checkOutput refuses an --output that cannot be written, before a tool runs whose result would be lost. It changes no file.
+func checkOutput(file string) error {
+	if file == "-" && term.IsTerminal(int(os.Stdout.Fd())) {
+		return usagef("exact bytes could drive the terminal; redirect the output, or name a file")
+	}
+	if info, err := os.Stat(file); file == "" || file == "-" || err == nil && info.Mode()&os.ModeNamedPipe != 0 {
+		return nil // Closing a pipe would end its reader's input.
+	}
+	_, missing := os.Lstat(file)
+	opened, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE, 0o666)
+	if err != nil {
+		return usagef("--output: %w", err)
+	}
+	if _ = opened.Close(); missing != nil {
+		return os.Remove(file)
+	}
+	return nil
+}
+
 // save writes the one binary block, whose caption is then only a note, or else all texts.
 func save(blocks []protocol.Object, file string) (err error) {
 	var content []byte
@@ -67,9 +88,6 @@ func save(blocks []protocol.Object, file string) (err error) {
 	}
 	if file != "-" {
 		return os.WriteFile(file, content, 0o666)
-	}
-	if info, err := os.Stdout.Stat(); err == nil && info.Mode()&os.ModeCharDevice != 0 {
-		return usagef("exact bytes could drive the terminal; redirect the output, or name a file")
 	}
 	_, err = os.Stdout.Write(content)
 	return err

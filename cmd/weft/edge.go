@@ -11,9 +11,11 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/segmentio/encoding/json"
@@ -64,6 +66,8 @@ func newEdge(address, token string) (*edge, error) {
 }
 
 func (e *edge) send(ctx context.Context, method, path string, header http.Header, body []byte, token string) (*http.Response, error) {
+	var connected atomic.Bool
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
 	request, err := http.NewRequestWithContext(ctx, method, e.base+path, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
@@ -73,7 +77,7 @@ func (e *edge) send(ctx context.Context, method, path string, header http.Header
 	}
 	response, err := e.client.Do(request)
 	if err != nil {
-		return nil, e.broken(errors.Unwrap(err), method)
+		return nil, e.broken(errors.Unwrap(err), connected.Load() && method != http.MethodGet)
 	}
 	return response, nil
 }
@@ -101,6 +105,10 @@ func (e *edge) do(ctx context.Context, method, path string, header http.Header, 
 		return nil, exitError{exitRefused, fmt.Errorf(`%w; pass --token, or run "weft login"`, err)}
 	case http.StatusForbidden:
 		return nil, exitError{exitRefused, err}
+	case http.StatusNotFound:
+		if strings.HasPrefix(path, api.Prefix) && failure.Error.Code == protocol.CodeNoEndpoint {
+			return nil, fmt.Errorf("%s has no %s; does that edge run with --no-admin?", e.name, response.Request.URL.Path)
+		}
 	case http.StatusServiceUnavailable:
 		return nil, exitError{exitUnreachable, err}
 	}
@@ -108,8 +116,8 @@ func (e *edge) do(ctx context.Context, method, path string, header http.Header, 
 }
 
 // broken words a failure of the connection. Only one that never came about proves that nothing ran.
-func (e *edge) broken(err error, method string) error {
-	if network, ok := errors.AsType[*net.OpError](err); ok && network.Op == "dial" || method == http.MethodGet {
+func (e *edge) broken(err error, mayHaveRun bool) error {
+	if !mayHaveRun {
 		return exitError{exitUnreachable, fmt.Errorf("cannot reach an edge at %s (%w); start one, or pass --url", e.name, err)}
 	}
 	return fmt.Errorf("the request to %s failed (%w); it may have taken effect", e.name, err)

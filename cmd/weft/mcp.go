@@ -73,7 +73,7 @@ func (e *edge) request(ctx context.Context, x exchange) (protocol.Object, error)
 			x.notify(message)
 		}
 	}
-	return nil, e.broken(cmp.Or(lines.Err(), io.ErrUnexpectedEOF), http.MethodPost)
+	return nil, e.broken(cmp.Or(lines.Err(), io.ErrUnexpectedEOF), true)
 }
 
 // listTools returns all pages of the list.

@@ -16,6 +16,9 @@ func (*read) Help() string {
 }
 
 func (r *read) Run(ctx context.Context, e *edge, out *output) error {
+	if err := checkOutput(r.Output); err != nil {
+		return err
+	}
 	result, err := e.converse(ctx, exchange{method: protocol.MethodReadResource, params: protocol.Object(nil).WithText("uri", r.URI)})
 	if err != nil {
 		return err

@@ -43,6 +43,13 @@ func TestArgumentsAreTypedByTheSchema(t *testing.T) {
 	}
 }
 
+func TestPairsAreLaidOverArgs(t *testing.T) {
+	c := call{Args: `{"where":{"floor":"3","room":"hall"},"tags":["a"]}`, Pairs: []string{"where.room=attic", "tags=b"}}
+	got, err := c.arguments(sample)
+	require.NoError(t, err)
+	assert.JSONEq(t, `{"where":{"floor":"3","room":"attic"},"tags":["b"]}`, string(got))
+}
+
 func TestStringsArriveAsTyped(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		text := rapid.OneOf(rapid.String(), rapid.StringMatching(`[\[\]{}"0-9 ,:]{0,6}|true|null`)).Draw(t, "text")

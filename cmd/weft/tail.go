@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -30,6 +31,11 @@ func (*tail) Help() string {
 
 // Run outlasts the restart of an edge.
 func (t *tail) Run(ctx context.Context, e *edge, out *output) error {
+	if t.Service != "" {
+		if known := e.namesFor(ctx, "service", nil); known != nil && !slices.Contains(known, t.Service) {
+			note("There is no service %.80q now; waiting for one.", t.Service)
+		}
+	}
 	path := api.Prefix + "tail?" + url.Values{"service": {t.Service}, "failed": {strconv.FormatBool(t.Failed)}}.Encode()
 	for first := true; ; first = false {
 		response, err := e.do(ctx, http.MethodGet, path, nil, nil)
