@@ -5,6 +5,7 @@ package catalog
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -24,10 +25,13 @@ const (
 	keepListed  = 10 * time.Minute
 	maxServices = 10_000
 	maxBeatSize = 16 << 10
-	// The roll is complete after rollQuiet with no news, or else after maxRoll.
-	rollQuiet   = 200 * time.Millisecond
-	maxRoll     = 3 * time.Second
-	topicForget = "forget"
+	// The roll is complete once an instance has answered and rollQuiet has brought no
+	// news. It takes minRoll if nobody listens, and at most maxRoll.
+	minRoll                   = 200 * time.Millisecond
+	rollQuiet                 = 500 * time.Millisecond
+	maxRoll                   = 3 * time.Second
+	noNews      time.Duration = -1
+	topicForget               = "forget"
 )
 
 // Catalog is one edge's picture of the fabric.
@@ -46,11 +50,12 @@ type Catalog struct {
 	services map[string]*service
 	dirty    map[*service]bool
 	// now counts the time for which this edge could have heard a beat.
-	now      time.Duration
-	lastNews time.Duration
-	version  uint64
-	fetching int
-	group    sync.WaitGroup
+	now           time.Duration
+	lastNews      time.Duration
+	version       uint64
+	fetching      int
+	nobodyListens bool
+	group         sync.WaitGroup
 }
 
 // New returns a catalog that holds the stored services. Run keeps it current.
@@ -66,7 +71,7 @@ func New(ctx context.Context, conn *bus.Conn, dispatcher *bus.Dispatcher, edges 
 	c := &Catalog{
 		conn: conn, dispatcher: dispatcher, edges: edges, archive: archive,
 		ready: make(chan struct{}), inbox: make(chan func(context.Context), 1024), stopped: make(chan struct{}),
-		services: map[string]*service{}, dirty: map[*service]bool{},
+		services: map[string]*service{}, dirty: map[*service]bool{}, lastNews: noNews,
 	}
 	c.snapshot.Store(&Snapshot{byName: map[string]*Service{}, replaced: make(chan struct{})})
 	for name, version := range stored {
@@ -109,7 +114,7 @@ func (c *Catalog) Run(ctx context.Context) error {
 	ticker := time.NewTicker(tickInterval)
 	defer ticker.Stop()
 
-	c.callRoll()
+	c.group.Go(func() { c.callFirstRoll(ctx) })
 	for batch := 0; ; batch++ {
 		select {
 		case <-ctx.Done():
@@ -172,10 +177,30 @@ func (c *Catalog) tick() {
 	select {
 	case <-c.ready:
 	default:
-		if c.now >= maxRoll || c.fetching == 0 && c.now-c.lastNews >= rollQuiet {
+		if c.rollIsComplete() {
 			c.publish()
 			close(c.ready)
 		}
+	}
+}
+
+func (c *Catalog) rollIsComplete() bool {
+	switch {
+	case c.now >= maxRoll:
+		return true
+	case c.lastNews == noNews:
+		return c.nobodyListens && c.now >= minRoll
+	default:
+		return c.fetching == 0 && c.now-c.lastNews >= rollQuiet
+	}
+}
+
+// callFirstRoll asks for a reply, which no worker sends, to learn from the bus if nobody listens.
+func (c *Catalog) callFirstRoll(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, maxRoll)
+	defer cancel()
+	if _, err := c.conn.NATS.RequestWithContext(ctx, c.conn.Roll(), nil); errors.Is(err, nats.ErrNoResponders) {
+		c.submit(func(context.Context) { c.nobodyListens = true })
 	}
 }
 
