@@ -273,7 +273,7 @@ func TestRulesUseTheServersOwnName(t *testing.T) {
 
 func TestSessionsQuestionsAndStatesBelongToTheirUser(t *testing.T) {
 	t.Parallel()
-	g := newGuarded(t, "auth: {keys: [{user: ann, key: a, roles: [x]}, {user: bob, key: b}]}")
+	g := newGuarded(t, "auth: {keys: [{user: ann, key: a}, {user: bob, key: b}]}")
 	serveFixture(t, g.Fabric, "fx")
 	one, two := g.edge().URL+"/mcp", g.edge().URL+"/mcp"
 	ann, bob := bearing(t, one, "a").As(testbed.Legacy), bearing(t, two, "b").As(testbed.Legacy)
@@ -332,7 +332,7 @@ func TestRulesChangeUnderConnectedClients(t *testing.T) {
 		config(ann, "") + "  s: {alow: '*'}": `line 5: unknown key \\"alow\\"`,
 		"":                                   "the file is empty",
 		"views: {}":                          "everyone would get in",
-		"auth: {keys: [" + ann + "]}":        "every user could call everything",
+		"auth: {keys: [{user: u, key: k}]}":  "every user could call everything",
 	} {
 		g.write(broken)
 		e.Await(`old rules stay.*` + complaint)

@@ -22,7 +22,7 @@ data:
           user: worker, password: $WORKER_PASSWORD
           permissions: {
             publish: {allow: ["weft.beat.everything.*", "weft.event.everything.*", "weft.reply.everything.*.*"]}
-            subscribe: {allow: ["weft.roll", "weft.cancel", "weft.work.everything.*.*"]}
+            subscribe: {allow: ["weft.cancel", "weft.roll", "weft.work.everything.*.*"]}
           }
         }
       ]
