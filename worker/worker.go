@@ -90,13 +90,13 @@ func Run(ctx context.Context, server *mcp.Server, options *Options) error {
 	defer stop()
 	background.Go(func() { heap.HoldFloor(ctx) })
 
-	var backend host.Backend = sdk.New(server, sdk.Options{
-		PerCaller: options.PerCaller || options.Notifier != nil, Log: conn.Log.With("service", options.Service),
-	})
+	log := conn.Log.With("service", options.Service)
+	var backend host.Backend = sdk.New(server, sdk.Options{PerCaller: options.PerCaller || options.Notifier != nil, Log: log})
 	if options.Notifier != nil {
 		backend = notifying{backend, options.Notifier}
 	}
-	return host.Serve(ctx, conn, revisions.Wrap(tasking.Wrap(backend, options.Tasks)), host.Options{Service: options.Service, Capacity: options.Capacity, Drain: options.Drain})
+	backend = revisions.Wrap(tasking.Wrap(backend, options.Tasks, log))
+	return host.Serve(ctx, conn, backend, host.Options{Service: options.Service, Capacity: options.Capacity, Drain: options.Drain})
 }
 
 func connect(ctx context.Context, options *Options) (*bus.Conn, error) {

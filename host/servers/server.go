@@ -75,7 +75,7 @@ func (s *server) backend() host.Backend {
 	if e.Allow != nil || e.Deny != nil {
 		backend = limits.Tools{Backend: backend, Allow: compile(e.Allow), Deny: compile(e.Deny)}
 	}
-	return revisions.Wrap(tasking.Wrap(reporting{backend, s}, e.Tasks))
+	return revisions.Wrap(tasking.Wrap(reporting{backend, s}, e.Tasks, s.log))
 }
 
 func (s *server) poolOptions() pool.Options {

@@ -4,6 +4,9 @@ package tasking
 
 import (
 	"context"
+	"log/slog"
+	"maps"
+	"slices"
 	"sync/atomic"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -19,6 +22,9 @@ const maxWaiting = 4096
 type Backend struct {
 	host.Backend
 	modes protocol.TaskModes
+	log   *slog.Logger
+	// hasWarned is set while the modes name a tool that the server lacks.
+	hasWarned atomic.Bool
 	// waiting holds the tasks whose questions a client is answering, by the requestState of its retry.
 	waiting *lru.Cache[string, ownTask]
 	// legacyTasks names the tools that a legacy server runs only as tasks.
@@ -26,8 +32,8 @@ type Backend struct {
 }
 
 // Wrap returns a backend whose tools have these modes, which must have passed their Check.
-func Wrap(inner host.Backend, modes protocol.TaskModes) *Backend {
-	b := &Backend{Backend: inner, modes: modes}
+func Wrap(inner host.Backend, modes protocol.TaskModes, log *slog.Logger) *Backend {
+	b := &Backend{Backend: inner, modes: modes, log: log}
 	b.waiting, _ = lru.New[string, ownTask](maxWaiting) // It fails only for a size below 1.
 	b.legacyTasks.Store(&map[string]bool{})
 	return b
@@ -46,9 +52,27 @@ func (b *Backend) Describe(ctx context.Context, caller *bus.Caller) (*bus.Manife
 		}
 	}
 	b.legacyTasks.Store(&required)
+	b.warnOfUnknownTools(own)
 	manifest := *own
 	manifest.Tasks = b.modes
 	return &manifest, nil
+}
+
+// warnOfUnknownTools is no error, since a server's list can change, or differ between callers.
+func (b *Backend) warnOfUnknownTools(own *bus.Manifest) {
+	unknown, list, listed := maps.Clone(b.modes), protocol.Lists[protocol.Tools], 0
+	for _, offer := range []bus.Offer{own.Legacy, own.Modern} {
+		for tool := range protocol.Elements(offer[list.Method].Get(list.Field)) {
+			delete(unknown, protocol.Object(tool).Text(list.Key))
+			listed++
+		}
+	}
+	if listed == 0 { // It shows its tools only to its callers.
+		return
+	}
+	if hadWarned := b.hasWarned.Swap(len(unknown) > 0); len(unknown) > 0 && !hadWarned {
+		b.log.Warn("task modes are set for tools that the server does not list; use its own names", "tools", slices.Sorted(maps.Keys(unknown)))
+	}
 }
 
 // Call implements host.Backend.
