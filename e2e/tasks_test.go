@@ -88,6 +88,8 @@ func TestTasksAskReportAndEndThroughAnyEdge(t *testing.T) {
 
 	id := c.StartTask("fx__rounds", `{"count":2}`)
 	first := openQuestion(c, id)
+	malformed := c.Request("1", protocol.MethodUpdateTask, fmt.Sprintf(`{"taskId":%q,"inputResponses":{%q:"Eve"}}`, id, first))
+	assert.Equal(t, protocol.CodeInvalidParams, malformed.Response().ErrorCode())
 	answerTask(c, id, "unknown", "Eve")
 	answerTask(c, id, first, "Bob")
 	second := openQuestion(c, id)

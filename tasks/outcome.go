@@ -127,6 +127,11 @@ func (r *record) answer(responses protocol.Object) error {
 	for key := range r.body.Object("questions").All() {
 		open[key] = true
 	}
+	for key, response := range responses.All() {
+		if open[key] && !protocol.IsObject(response) { // The server would refuse it, and that would end the task.
+			return protocol.Errorf(protocol.CodeInvalidParams, "the response to %.80q must be an object; no response was taken", key)
+		}
+	}
 	asked := len(open)
 	taken := joinMembers(responses, func(key string) string {
 		if !open[key] {
