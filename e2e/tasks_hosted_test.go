@@ -5,7 +5,9 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,8 +18,9 @@ import (
 
 func TestTasksOfALegacyServerInAServersFile(t *testing.T) {
 	t.Parallel()
-	e, _ := hostAll(t, args{"old": quirky(t, args{"protocol": "legacy", "tasks": args{"elicit": "optional", "name": "required"}})})
+	e, _ := hostAll(t, args{"old": quirky(t, args{"protocol": "legacy", "tasks": args{"elicit": "optional", "name": "required", "ecoh": "never"}})})
 	clientOf(t, e, "old", testbed.Modern, nil).AwaitTool("elicit")
+	testbed.Eventually(t, "the log names the unknown tool", func() bool { return strings.Contains(e.Output(), "tools=[ecoh]") })
 	c := taskClient(t, e)
 	id := c.StartTask("old__elicit", `{}`)
 	answerTask(c, id, openQuestion(c, id), "Ada")
@@ -50,8 +53,8 @@ func TestOnlyNamedToolsWaitAsTasksForASleepingDevice(t *testing.T) {
 	}
 }
 
-// taskServer runs its one tool only as a task of its own, in one era. The modern task asks for a name. Ids count from 1.
-func taskServer(t *testing.T, name string, era protocol.Era) string {
+// taskServer runs its one tool only as a task of its own, in one era. The modern task asks for a name, unless it has one. Ids count from 1.
+func taskServer(t *testing.T, name string, era protocol.Era, cancels *atomic.Int32) string {
 	var mu sync.Mutex
 	var answers []string
 	serve := func(request *protocol.Message) (string, error) {
@@ -69,7 +72,7 @@ func taskServer(t *testing.T, name string, era protocol.Era) string {
 		case method == "tasks/result":
 			return string(protocol.ToolText(name)), nil
 		case method == protocol.MethodCallTool && protocol.HasTasks(request.Meta().Object(protocol.MetaCapabilities)):
-			answers = append(answers, "")
+			answers = append(answers, request.Params.Object("arguments").Text("name"))
 			return fmt.Sprintf(`{"resultType":"task","taskId":"%d","status":"working"}`, len(answers)), nil
 		case method == protocol.MethodCallTool:
 			return "", protocol.ErrNeedsTasks
@@ -77,6 +80,9 @@ func taskServer(t *testing.T, name string, era protocol.Era) string {
 			return "", protocol.Errorf(protocol.CodeMethodNotFound, "unknown")
 		case method == protocol.MethodUpdateTask:
 			answers[n-1] = request.Params.Object("inputResponses").Object("who").Object("content").Text("name")
+			return `{}`, nil
+		case method == protocol.MethodCancelTask:
+			cancels.Add(1)
 			return `{}`, nil
 		case answers[n-1] == "":
 			return `{"status":"input_required","inputRequests":{"who":{"method":"elicitation/create","params":` +
@@ -110,10 +116,11 @@ func taskServer(t *testing.T, name string, era protocol.Era) string {
 func TestServersKeepTheirOwnTasks(t *testing.T) {
 	t.Parallel()
 	f := testbed.NewFabric(t)
+	var cancels atomic.Int32
 	for _, name := range []string{"a", "b"} {
-		f.Worker("--name", "own", "--protocol", "modern", "--url", taskServer(t, name, protocol.Modern))
+		f.Worker("--name", "own", "--protocol", "modern", "--url", taskServer(t, name, protocol.Modern, &cancels))
 	}
-	f.Worker("--name", "old", "--protocol", "legacy", "--url", taskServer(t, "old", protocol.Legacy))
+	f.Worker("--name", "old", "--protocol", "legacy", "--url", taskServer(t, "old", protocol.Legacy, &cancels))
 	url := testbed.RoundRobin(t, f.Edge(), f.Edge()) + "/mcp"
 
 	c, instances := testbed.NewTaskClient(t, url), map[byte]bool{}
@@ -130,4 +137,17 @@ func TestServersKeepTheirOwnTasks(t *testing.T) {
 		assert.Regexp(t, "^[ab] greets Ada to Who", plain.Text("own__job", nil))
 		assert.Equal(t, "old", plain.Text("old__job", nil))
 	}
+}
+
+func TestAServersOwnTaskKeepsItsResultOrIsCancelledAtTheLimit(t *testing.T) {
+	t.Parallel()
+	f := testbed.NewFabric(t)
+	var cancels atomic.Int32
+	f.Worker("--name", "own", "--protocol", "modern", "--url", taskServer(t, "a", protocol.Modern, &cancels))
+	c := taskClient(t, f.Edge("--task-limit", "1s"))
+	done := c.StartTask("own__job", `{"name":"Ada"}`)
+	// The later task fails only when both are past their limit.
+	assert.Equal(t, protocol.Timeout, failureReason(c.AwaitTask(c.StartTask("own__job", `{}`), "failed")))
+	assert.Equal(t, "a greets Ada", c.TaskText(done))
+	assert.EqualValues(t, 1, cancels.Load())
 }

@@ -65,15 +65,26 @@ func (m *Manager) askServer(ctx context.Context, r *record, method string, param
 	return response.Result, response.Err()
 }
 
-// delegatedDetail asks the server. A final state is stored, and from then on outlives the server.
 func (m *Manager) delegatedDetail(ctx context.Context, r *record) (protocol.Object, error) {
+	r, task, err := m.refresh(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	if r.Phase.isFinal() {
+		return m.detail(ctx, r)
+	}
+	return m.edge.VetTask(&r.Job, r.asOwn(task).Without("resultType"))
+}
+
+// refresh also returns the server's own view of a delegated task. A final state is stored, and from then on outlives the server.
+func (m *Manager) refresh(ctx context.Context, r *record) (*record, protocol.Object, error) {
 	task, failure := m.askServer(ctx, r, protocol.MethodGetTask, nil)
 	status := Phase(task.Text("status"))
 	if failure != nil && !errors.Is(failure, errServerForgot) {
-		return nil, failure
+		return nil, nil, failure
 	}
 	if failure == nil && !status.isFinal() {
-		return m.edge.VetTask(&r.Job, r.asOwn(task).Without("resultType"))
+		return r, task, nil
 	}
 	r, err := m.change(ctx, r, func(next *record) error {
 		switch {
@@ -88,8 +99,5 @@ func (m *Manager) delegatedDetail(ctx context.Context, r *record) (protocol.Obje
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	return m.detail(ctx, r)
+	return r, task, err
 }

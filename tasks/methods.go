@@ -93,26 +93,18 @@ func (m *Manager) update(ctx context.Context, r *record, responses protocol.Obje
 }
 
 func (m *Manager) cancel(ctx context.Context, r *record) error {
-	var parked protocol.Object
 	r, err := m.end(ctx, r, func(next *record) error {
-		if parked = nil; next.Phase == Delegated {
+		if next.Phase == Delegated {
 			return errUnchanged
-		}
-		if next.Round > 0 && next.Phase != Running {
-			body, _ := m.body(ctx, next) // Without it, a parked call only waits until it expires.
-			parked = body.Object("request")
 		}
 		next.cancel()
 		return nil
 	})
-	if err != nil {
+	if err != nil || r.Phase != Delegated {
 		return err
 	}
-	if r.Phase == Delegated {
-		if _, err := m.askServer(ctx, r, protocol.MethodCancelTask, nil); !errors.Is(err, errServerForgot) {
-			return err
-		}
+	if _, err := m.askServer(ctx, r, protocol.MethodCancelTask, nil); !errors.Is(err, errServerForgot) {
+		return err
 	}
-	m.edge.Abandon(ctx, &r.Job, parked.Text("requestState"))
 	return nil
 }

@@ -203,13 +203,19 @@ func (m *Manager) end(ctx context.Context, r *record, edit func(*record) error) 
 		before = *next
 		return edit(next)
 	})
-	if err != nil || !r.Phase.isFinal() || before.Phase != Running {
+	if err != nil || !r.Phase.isFinal() {
 		return r, err
 	}
-	if instance := m.instance(&before); instance != nil {
-		m.dispatcher.Release(instance.Target, before.Ticket.Call)
+	switch {
+	case before.Phase == Running:
+		m.release(&before, false)
+		m.edges.Tell(ctx, topicEnded, []byte(r.ID))
+	case before.Phase == Delegated:
+		_, _ = m.askServer(ctx, &before, protocol.MethodCancelTask, nil) // The task has ended, whatever the server says.
+	case before.Round > 0:
+		body, _ := m.body(ctx, &before) // Without it, a parked call only waits until it expires.
+		m.edge.Abandon(ctx, &r.Job, body.Object("request").Text("requestState"))
 	}
-	m.edges.Tell(ctx, topicEnded, []byte(r.ID))
 	return r, nil
 }
 
@@ -218,6 +224,11 @@ func (m *Manager) current(ctx context.Context, id string) (*record, error) {
 	r, err := m.load(ctx, id)
 	if err != nil {
 		return nil, err
+	}
+	if r.Phase == Delegated && r.isOverdue() { // It may have ended in time, with nobody asking.
+		if latest, _, err := m.refresh(ctx, r); err == nil {
+			r = latest
+		}
 	}
 	return m.end(ctx, r, func(next *record) error {
 		if !next.isOverdue() {
