@@ -273,7 +273,7 @@ func TestRulesUseTheServersOwnName(t *testing.T) {
 
 func TestSessionsQuestionsAndStatesBelongToTheirUser(t *testing.T) {
 	t.Parallel()
-	g := newGuarded(t, "auth: {keys: [{user: ann, key: a}, {user: bob, key: b}]}")
+	g := newGuarded(t, "auth: {keys: [{user: ann, key: a, roles: x}, {user: bob, key: b, roles: x}]}\nroles: {x: {allow: '*'}}")
 	serveFixture(t, g.Fabric, "fx")
 	one, two := g.edge().URL+"/mcp", g.edge().URL+"/mcp"
 	ann, bob := bearing(t, one, "a").As(testbed.Legacy), bearing(t, two, "b").As(testbed.Legacy)
