@@ -24,6 +24,7 @@ func (v view) resolveName(ctx context.Context, kind protocol.Kind, name string) 
 		return entry, nil
 	}
 	if service := v.snapshot.Service(protocol.ServiceOf(name)); v.isMerged() && service != nil && service.Manifest == nil && v.mayKnow(service) {
+		v.caller.subject.service = service.Name
 		return nil, noInstance(service.Name, service)
 	}
 	v.refuseUnseen(func(entry *catalog.Entry) bool { return v.show(entry).name == name }, kind)
