@@ -15,8 +15,8 @@ import (
 	"github.com/weft-mcp/weft/worker"
 )
 
+// It runs alone, because under the race detector its messages keep every core busy for seconds.
 func TestLargeMessagesPassBothWays(t *testing.T) {
-	t.Parallel()
 	f := testbed.NewFabric(t)
 	serveFixture(t, f, "fx")
 	c := testbed.NewRaw(t, f.Edge().URL+"/mcp").As(testbed.Legacy)

@@ -106,16 +106,16 @@ func TestClientThatStopsReadingHarmsNobodyElse(t *testing.T) {
 	}
 }
 
+// It runs alone, because under the race detector its results keep every core busy for seconds.
 func TestClientThatLeavesTooMuchUnreadIsDisconnected(t *testing.T) {
-	t.Parallel()
 	f := testbed.NewFabric(t)
-	fx := serveFixture(t, f, "fx")
+	fx := f.Fixture("fx")
 	send := muteOverWebSocket(f.Edge().URL)(t)
 	send(initializeLine(testbed.Legacy))
 	send(callLine(1, "fx__wait", `{"text":"unread"}`))
-	fx.await("started unread")
+	fx.Await("started unread")
 	for id := range 5 {
 		send(callLine(2+id, "fx__big", `{"count":28000000}`))
 	}
-	fx.await("cancelled unread")
+	fx.Await("cancelled unread")
 }

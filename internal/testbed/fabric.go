@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -99,6 +100,8 @@ func (f *Fabric) Serve(server *mcp.Server, options worker.Options) (stop func())
 	f.t.Helper()
 	serving := &logWatcher{Handler: Log(f.t).Handler(), seen: make(chan struct{}, 1)}
 	options.URL, options.Logger = f.NATS, slog.New(serving)
+	var conn atomic.Pointer[nats.Conn]
+	options.NATSOptions = append(options.NATSOptions, nats.ConnectHandler(conn.Store))
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { assert.NoError(f.t, worker.Run(ctx, server, &options)) })
@@ -106,7 +109,11 @@ func (f *Fabric) Serve(server *mcp.Server, options worker.Options) (stop func())
 		cancel()
 		running.Wait()
 	}
-	f.t.Cleanup(stop)
+	f.t.Cleanup(func() {
+		// A drain waits for an edge to store the results of tasks, and by now the test may have none.
+		defer time.AfterFunc(time.Second, func() { conn.Load().Close() }).Stop()
+		stop()
+	})
 	Receive(f.t, serving.seen)
 	return stop
 }
