@@ -35,7 +35,7 @@ func hostedCalls(r *rig) {
 			echoes(target{url: f.url + "/mcp", revision: revision}, "s0__echo", 64))
 	}
 	for _, revision := range []string{legacy, modern} {
-		compare("stdio server, 64 B, 64 conn., "+revision, 0.6, tuned, revision)
+		compare("stdio server, 64 B, 64 conn., "+revision, 0.75, tuned, revision)
 	}
 	compare("the same with no GOGC, "+legacy, 0, untuned, legacy)
 }
