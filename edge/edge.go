@@ -15,6 +15,7 @@ import (
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/catalog"
+	"github.com/weft-mcp/weft/edge/rates"
 	"github.com/weft-mcp/weft/policy"
 	"github.com/weft-mcp/weft/sessions"
 )
@@ -50,7 +51,7 @@ type Edge struct {
 	personal    *personalManifests
 	running     *runningCalls
 	streams     *streams
-	rates       *rates
+	rates       *rates.Limiter
 	bulk        bulk
 	connections *connections
 
@@ -86,8 +87,8 @@ func Start(ctx context.Context, conn *bus.Conn, options Options) (_ *Edge, err e
 	e.group.Go(func() { e.edges.Run(life) })
 	e.edges.On(topicCancel, e.running.hearCancel)
 	e.edges.On(topicStream, e.streams.hearNewStream)
-	e.rates = newRates(e.edges)
-	e.group.Go(func() { e.rates.run(life) })
+	e.rates = rates.New(e.edges)
+	e.group.Go(func() { e.rates.Run(life) })
 	if e.dispatcher, err = bus.NewDispatcher(conn, e.edges.Self); err != nil {
 		return nil, err
 	}

@@ -97,10 +97,11 @@ func (v view) shown(offerings []offering) []shown {
 	return entries
 }
 
-func (v view) definitions(kind protocol.Kind, entries []shown) [][]byte {
+func (v view) definitions(kind protocol.Kind, offerings []offering) [][]byte {
 	if kind == protocol.Tools && v.compression() != "" {
-		return v.compressed(entries)
+		return v.toolIndex(offerings).Definitions(v.compression())
 	}
+	entries := v.shown(offerings)
 	definitions := make([][]byte, len(entries))
 	for i, entry := range entries {
 		if definitions[i] = entry.Definition; v.isMerged() {
@@ -111,7 +112,7 @@ func (v view) definitions(kind protocol.Kind, entries []shown) [][]byte {
 }
 
 func (v view) render(kind protocol.Kind, offerings []offering) []protocol.Object {
-	definitions := v.definitions(kind, v.shown(offerings))
+	definitions := v.definitions(kind, offerings)
 	frame := v.listFrame(offerings)
 	var pages []protocol.Object
 	for {

@@ -1,4 +1,4 @@
-package edge
+package compress
 
 import (
 	"cmp"
@@ -20,11 +20,11 @@ const (
 	maxNamedServices = 100
 )
 
-// index returns one line for each tool. No text of a server's can begin a line, and so pose as another tool.
-func index(tools []shown, level policy.Compression) string {
+// lines returns one line for each tool. No text of a server's can begin a line, and so pose as another tool.
+func lines(tools []Tool, level policy.Compression) string {
 	var out strings.Builder
 	for _, tool := range tools {
-		if out.WriteString(tool.name); tool.ReadOnly {
+		if out.WriteString(tool.Name); tool.ReadOnly {
 			out.WriteByte('*')
 		}
 		if level != policy.CompressMax {
@@ -45,12 +45,12 @@ func index(tools []shown, level policy.Compression) string {
 	return out.String()
 }
 
-func (s shown) description() string {
-	return cmp.Or(s.edit.Description, s.Definition.Text("description"), s.title())
+func (t Tool) description() string {
+	return cmp.Or(t.Description, t.Definition.Text("description"), t.title())
 }
 
-func (s shown) title() string {
-	return cmp.Or(s.Definition.Text("title"), s.Definition.Object("annotations").Text("title"))
+func (t Tool) title() string {
+	return cmp.Or(t.Definition.Text("title"), t.Definition.Object("annotations").Text("title"))
 }
 
 // signature names a schema's arguments, the required ones first.
@@ -91,7 +91,7 @@ func firstSentence(text string) string {
 }
 
 // overview tells a model what there is to search for.
-func overview(tools []shown) string {
+func overview(tools []Tool) string {
 	services := map[string]bool{}
 	for _, tool := range tools {
 		services[tool.Service] = true
@@ -103,7 +103,7 @@ func overview(tools []shown) string {
 	return fmt.Sprintf("There are %d tools, from these services: %s.", len(tools), cmp.Or(strings.Join(names, ", "), "none"))
 }
 
-func documents(tools []shown) []search.Document {
+func documents(tools []Tool) []search.Document {
 	all := make([]search.Document, len(tools))
 	for i, tool := range tools {
 		description := tool.description()
@@ -113,8 +113,7 @@ func documents(tools []shown) []search.Document {
 			fmt.Fprintf(&details, " %s %s %s", name, protocol.Object(property).Text("description"), protocol.Object(property).Get("enum"))
 		}
 		all[i] = search.Document{
-			// A merged name may have lost words to its hash.
-			Name: protocol.FullName(tool.Service, cmp.Or(tool.edit.Name, tool.Name)), Title: tool.title(),
+			Name: protocol.FullName(tool.Service, tool.OwnName), Title: tool.title(),
 			Summary: firstSentence(description), Details: details.String(),
 		}
 	}
