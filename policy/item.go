@@ -49,8 +49,8 @@ var escape = regexp.MustCompile(`%[0-9A-Fa-f]{2}`)
 func plainURI(uri string) string {
 	// URL parsers drop these characters, and the query and fragment are no part of what is named.
 	uri = strings.TrimFunc(strings.NewReplacer("\t", "", "\n", "", "\r", "").Replace(uri), func(r rune) bool { return r <= ' ' })
-	if end := strings.IndexAny(uri, "?#"); end >= 0 && !strings.Contains(uri[:end], "{") {
-		uri = uri[:end]
+	if end := strings.IndexAny(uri, "?#"); end >= 0 {
+		uri = strings.TrimSuffix(uri[:end], "{") // A template's query begins with "{?".
 	}
 	uri = escape.ReplaceAllStringFunc(uri, func(escaped string) string {
 		decoded, _ := url.PathUnescape(escaped)
