@@ -19,8 +19,14 @@ import (
 	"github.com/weft-mcp/weft/protocol"
 )
 
+const everyoneMay = "groups: {'*': x}"
+
 func withIssuer(t *testing.T, issuer *testbed.Issuer, audience, more string) (*recorded, string) {
-	g := newGuarded(t, fmt.Sprintf("auth:\n  keys: [{user: ci, key: k}]\n  oidc: {issuer: %q, audience: %q, %s}", issuer.URL, audience, more))
+	g := newGuarded(t, fmt.Sprintf(`
+auth:
+  keys: [{user: ci, key: k}]
+  oidc: {issuer: %q, audience: %q, %s}
+roles: {x: {allow: '*'}}`, issuer.URL, audience, more))
 	return serveFixture(t, g.Fabric, "fx"), g.edge().URL
 }
 
@@ -46,6 +52,8 @@ func TestTokensAreChecked(t *testing.T) {
 	assert.Equal(t, "ada@example.com[x]", whoami(token("aud", []string{"other", public})).Text())
 	assert.Equal(t, "ada@example.com[x]", whoami(token("aud", public+"/mcp")).Text())
 	assert.Equal(t, "oidc:ci[x]", whoami(token("email", "ci")).Text(), "a token cannot be a key's user")
+
+	assert.ErrorContains(t, whoami(token("realm", args{"roles": "y"})).Response().Err(), "unknown tool", "a token alone allows nothing")
 
 	parts := strings.Split(token("x", 1), ".")
 	for why, bad := range map[string]string{
@@ -73,7 +81,7 @@ func TestTokensAreChecked(t *testing.T) {
 func TestIssuerRotatesItsKeysAndGoesDown(t *testing.T) {
 	t.Parallel()
 	issuer := testbed.NewIssuer(t)
-	_, url := withIssuer(t, issuer, testbed.Audience, "")
+	_, url := withIssuer(t, issuer, testbed.Audience, everyoneMay)
 	status := func(token string) int {
 		return bearing(t, url+"/mcp", token).As(testbed.Modern).Call("fx__echo", "{}").Status
 	}
@@ -92,7 +100,7 @@ func TestIssuerRotatesItsKeysAndGoesDown(t *testing.T) {
 func TestExpiryEndsStreams(t *testing.T) {
 	t.Parallel()
 	issuer := testbed.NewIssuer(t)
-	fx, url := withIssuer(t, issuer, testbed.Audience, "")
+	fx, url := withIssuer(t, issuer, testbed.Audience, everyoneMay)
 	lasting := bearing(t, url+"/mcp", issuer.Token(nil)).As(testbed.Legacy)
 	brief := issuer.Token(testbed.Claims{"exp": time.Now().Unix() + 5})
 	legacy := lasting.With("Authorization", "Bearer "+brief)
@@ -146,7 +154,7 @@ func stopAtRedirectURI(next *http.Request, _ []*http.Request) error {
 
 func TestClientLogsInAtAnIssuerWithoutRegistration(t *testing.T) {
 	t.Parallel()
-	_, url := withIssuer(t, testbed.NewIssuer(t), testbed.Audience, "scopes: mcp, client_id: "+testbed.ClientID)
+	_, url := withIssuer(t, testbed.NewIssuer(t), testbed.Audience, everyoneMay+", scopes: mcp, client_id: "+testbed.ClientID)
 	browser := &http.Client{CheckRedirect: stopAtRedirectURI}
-	assert.Equal(t, "ada<nil>", logIn(t, url+"/services/fx/mcp", browser.Get).Text("whoami", nil))
+	assert.Equal(t, "ada[x]", logIn(t, url+"/services/fx/mcp", browser.Get).Text("whoami", nil))
 }

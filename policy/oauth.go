@@ -61,6 +61,10 @@ func (p *Policy) parseOIDC(c *oidcConfig, line int) (*OAuth, error) {
 	if err := checkSecure(c.Issuer.value); err != nil {
 		return nil, errorAt(c.Issuer.line, "the issuer: %v", err)
 	}
+	if p.roles == nil {
+		return nil, errorAt(line, `"oidc" needs "roles", or everyone whom the issuer knows could call everything; `+
+			`if you mean that, write "roles: {user: {allow: '*'}}", and under "oidc" "groups: {'*': user}"`)
+	}
 	o := &OAuth{
 		Issuer: c.Issuer.value, Scopes: strings.Fields(strings.Join(c.Scopes.values(), " ")), ClientID: c.ClientID.value,
 		audience: c.Audience.value, userClaim: cmp.Or(c.UserClaim.value, "sub"), rolesClaim: cmp.Or(c.RolesClaim.value, "roles"),
@@ -150,14 +154,21 @@ func (p *Policy) identityOf(token *accessToken) (*Identity, error) {
 			return nil, fmt.Errorf("%w: %s", ErrScope, scope)
 		}
 	}
-	// Whoever can choose a name at the issuer must not get the sessions and state of a key's user.
+	identity := Identity{User: p.apartFromKeys(user), Roles: p.rolesOf(token), Scopes: scopes, Expires: standard.Expiry.Time(), token: token}
+	return p.resolve(identity), nil
+}
+
+// apartFromKeys marks a name that is taken, or looks marked. Whoever can choose
+// a name at the issuer must not get the sessions and state of a key's user.
+func (p *Policy) apartFromKeys(user string) string {
 	const mark = "oidc:"
-	for user == bus.Anonymous || p.keyUsers[user] || strings.HasPrefix(user, mark) {
-		if user = mark + user; !p.keyUsers[user] {
-			break
-		}
+	if user == bus.Anonymous || strings.HasPrefix(user, mark) {
+		user = mark + user
 	}
-	return p.resolve(Identity{User: user, Roles: p.rolesOf(token), Scopes: scopes, Expires: standard.Expiry.Time(), token: token}), nil
+	for p.keyUsers[user] {
+		user = mark + user
+	}
+	return user
 }
 
 // isAudience also takes the URL of one of the edge's endpoints, which is what clients ask the issuer for.
@@ -171,7 +182,7 @@ func (p *Policy) rolesOf(token *accessToken) []string {
 	for _, group := range claimList(token.claims, p.oauth.rolesClaim) {
 		if p.oauth.groups != nil {
 			roles = append(roles, p.oauth.groups[group].values()...)
-		} else if p.roles == nil || p.roles[group] != nil {
+		} else if p.roles[group] != nil {
 			roles = append(roles, group)
 		}
 	}

@@ -60,6 +60,7 @@ var mistakes = map[string]string{
 	"auth:\n  keys: [{user: a}]":                                    `line 2: .* needs either`,
 	"roles: {}\nauth: {keys: [{user: a, key: k, roles: [typo]}]}":   `line 2: the role "typo" is not defined`,
 	"auth:\n  oidc: {issuer: 'http://id.example.com', audience: a}": `line 2: .* must be an https:// URL`,
+	"auth:\n  oidc: {issuer: 'https://id.example', audience: a}":    `line 2: "oidc" needs "roles"`,
 	"auth:\n  oidc:":                                                `line 2: "oidc" needs`,
 	"auth:\n  devices: [{id: a/b, password: p}]":                    `line 2: a device needs an "id"`,
 	"views:\n  v: {compress: tiny}":                                 `line 2: unknown compression`,
@@ -151,6 +152,7 @@ func TestOtherSpellingsOfAURIDoNotDodgeARule(t *testing.T) {
 		"file:///srv/a%20b/": true, "file:///srv/{+path}": true, "file:///srv/../etc/passwd": false, "file:///srv/%2e%2E/etc/passwd": false,
 		`file:///srv/..\etc`: false, "file:///srv/%6bey": false, "file:///srv/./key": false, "file:/srv//key": false,
 		"file://localhost/srv/key": false, "file:///srv/key?x#y": false, "file:///srv/k\tey": false,
+		"file:///srv/{/../key?x": false, "file:///srv/{name}{?lines}": true,
 	} {
 		assert.Equal(t, want, rights.Decide(nil, item("fs__"+uri, policy.ReadsURI)).Allowed, uri)
 	}
