@@ -29,7 +29,7 @@ type Record struct {
 	Outcome Outcome
 	// Detail says why the fabric refused a token, a session or a stream. It never holds a secret.
 	Detail string
-	// Failure is the error that the client was told. A server's own may quote arguments or secrets.
+	// Failure is the error that the client was told, less the secrets that a worker knows. It may quote arguments.
 	Failure string
 	// Arguments are a tool's or a prompt's. They keep the whole request in memory, so copy what must last.
 	Arguments protocol.Object
@@ -112,18 +112,13 @@ func (e *Edge) refused(caller *Caller, record Record) {
 }
 
 func failureOf(response *protocol.Message, err error) string {
-	if err == nil {
-		err = response.Err()
-	}
-	if err != nil {
+	switch {
+	case err != nil:
 		return protocol.AsError(err).Message
+	case response.Error != nil:
+		return response.Error.Reportable()
 	}
-	for content := range protocol.Elements(response.Result.Get("content")) {
-		if text := protocol.Object(content).Text("text"); text != "" {
-			return text
-		}
-	}
-	return ""
+	return response.Result.Reportable()
 }
 
 func outcomeOf(ctx context.Context, response *protocol.Message, err error) Outcome {

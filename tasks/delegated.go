@@ -15,7 +15,7 @@ var errServerForgot = protocol.Failuref(protocol.OutcomeUnknown,
 
 // delegate takes a server's own handle. Clients get the fabric's id in its place, which belongs to one user.
 func (r *record) delegate(handle protocol.Object) {
-	r.Phase, r.Started, r.OwnID, r.Message = Delegated, true, handle.Text("taskId"), brief(handle.Text("statusMessage"))
+	r.Phase, r.Started, r.OwnID, r.Message = Delegated, true, handle.Text("taskId"), brief(handle.Reportable())
 	r.setBody(protocol.Object("{}"))
 }
 

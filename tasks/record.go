@@ -111,7 +111,7 @@ func (r *record) complete(result protocol.Object) {
 func (r *record) fail(err error) { r.failWith(protocol.Marshal(protocol.AsError(err))) }
 
 func (r *record) failWith(failure protocol.Object) {
-	r.Phase, r.Message = Failed, brief(failure.Text("message"))
+	r.Phase, r.Message = Failed, brief(failure.Reportable())
 	r.setBody(protocol.Object(nil).With("error", failure))
 }
 

@@ -270,7 +270,7 @@ func statusOf(progress protocol.Object) string {
 	if total := progress.Get("total"); total != nil {
 		status += "/" + string(total)
 	}
-	if message := progress.Text("message"); message != "" {
+	if message := progress.Reportable(); message != "" {
 		status += ": " + message
 	}
 	return brief(status)

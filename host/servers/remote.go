@@ -62,7 +62,7 @@ func Login(ctx context.Context, entry *config.Entry, out io.Writer) error {
 	if entry.URL == "" {
 		return fmt.Errorf(`%s has a command, and only a server with a "url" takes a sign-in`, entry.Service)
 	}
-	server := remoteOf(entry.For(bus.Anonymous), entry.Redactor())
+	server := remoteOf(entry.For(bus.Anonymous), entry.Secrets().Redactor())
 	hello := protocol.NewRequest([]byte("1"), protocol.MethodInitialize, protocol.Marshal(map[string]any{
 		"protocolVersion": protocol.Legacy.Newest(), "capabilities": struct{}{}, "clientInfo": version.Implementation,
 	}))

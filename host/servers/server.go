@@ -61,7 +61,7 @@ type server struct {
 }
 
 func newServer(entry *config.Entry, log *slog.Logger) *server {
-	return &server{entry: entry, redact: entry.Redactor(), log: log.With("service", entry.Service)}
+	return &server{entry: entry, redact: entry.Secrets().Redactor(), log: log.With("service", entry.Service)}
 }
 
 // backend stacks the wrappers. Translation is outermost, so the rest see each call in the server's era.
@@ -75,7 +75,11 @@ func (s *server) backend() host.Backend {
 	if e.Allow != nil || e.Deny != nil {
 		backend = limits.Tools{Backend: backend, Allow: compile(e.Allow), Deny: compile(e.Deny)}
 	}
-	return revisions.Wrap(tasking.Wrap(reporting{backend, s}, e.Tasks, s.log))
+	backend = tasking.Wrap(reporting{backend, s}, e.Tasks, s.log)
+	if e.Secrets() != nil {
+		backend = limits.Secrets{Backend: backend, Redact: s.redact, RedactCredentials: e.Credentials().Redactor()}
+	}
+	return revisions.Wrap(backend)
 }
 
 func (s *server) poolOptions() pool.Options {

@@ -108,8 +108,8 @@ func (s Span) End(response *protocol.Message, err error) {
 	}
 	outcome := protocol.OutcomeOf(response, err)
 	s.Set("weft.outcome", outcome)
-	if err == nil {
-		err = response.Err()
+	if err == nil && response.Error != nil {
+		err = protocol.Errorf(response.ErrorCode(), "%s", response.Error.Reportable())
 	}
 	switch {
 	case err != nil:

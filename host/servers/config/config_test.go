@@ -151,7 +151,11 @@ func TestRedactorHidesConfiguredValues(t *testing.T) {
 		Env: map[string]string{"PEM": "secret-3\nsecret-4", "DEBUG": "true"}, Headers: map[string]string{"Authorization": "Bearer secret-5"},
 	}
 	assert.Equal(t, strings.Repeat("[redacted] ", 6)+"true /plain/path",
-		entry.Redactor()("secret-1 secret-2 secret-3 secret-4 secret-5 secret-6 true /plain/path"))
+		entry.Secrets().Redactor()("secret-1 secret-2 secret-3 secret-4 secret-5 secret-6 true /plain/path"))
+
+	entry = &Entry{Env: map[string]string{"DB_PASSWORD": `a "long" one/too`, "PG_PASSWORD": "postgres", "MODE": "production-like"}}
+	assert.Equal(t, "[redacted] [redacted] postgres production-like",
+		entry.Credentials().Redactor()(`a \"long\" one/too a+%22long%22+one%2Ftoo postgres production-like`))
 }
 
 func TestWeftsOwnSettingsAreInheritedOnlyByName(t *testing.T) {

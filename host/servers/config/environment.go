@@ -1,12 +1,9 @@
 package config
 
 import (
-	"cmp"
 	"maps"
-	"net/url"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -41,53 +38,4 @@ func (e *Entry) Environment() []string {
 		environment = append(environment, name+"="+e.Env[name])
 	}
 	return environment
-}
-
-// minSecretLength keeps values such as "true" from blotting out ordinary words.
-const minSecretLength = 6
-
-var secretName = regexp.MustCompile(`(?i)key|token|secret|passw|credential|auth`)
-
-// Redactor returns a function that removes the entry's configured values from a text.
-func (e *Entry) Redactor() func(string) string {
-	secrets := slices.Concat(e.Variables, []string{e.OAuth.ClientSecret})
-	for _, variable := range e.Environment() {
-		name, value, _ := strings.Cut(variable, "=")
-		if _, isOwn := e.Env[name]; isOwn && !matchesAny(basics, name) || secretName.MatchString(name) {
-			secrets = append(append(secrets, value), strings.Split(value, "\n")...)
-		}
-		secrets = append(secrets, urlSecrets(value)...)
-	}
-	for _, value := range e.Headers {
-		_, credential, _ := strings.Cut(value, " ")
-		secrets = append(secrets, value, credential)
-	}
-	for i, arg := range e.Args {
-		if name, value, ok := strings.Cut(arg, "="); ok && secretName.MatchString(name) {
-			secrets = append(secrets, value)
-		} else if strings.HasPrefix(arg, "-") && secretName.MatchString(arg) && i+1 < len(e.Args) {
-			secrets = append(secrets, e.Args[i+1])
-		}
-		secrets = append(secrets, urlSecrets(arg)...)
-	}
-	secrets = append(secrets, urlSecrets(e.URL)...)
-
-	// The first that matches wins, and a secret may start with another.
-	slices.SortFunc(secrets, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	var pairs []string
-	for _, secret := range secrets {
-		if secret = strings.TrimSpace(secret); len(secret) >= minSecretLength {
-			pairs = append(pairs, secret, "[redacted]")
-		}
-	}
-	return strings.NewReplacer(pairs...).Replace
-}
-
-func urlSecrets(text string) []string {
-	parsed, err := url.Parse(text)
-	if err != nil || parsed.Host == "" {
-		return nil
-	}
-	password, _ := parsed.User.Password()
-	return append(slices.Concat(slices.Collect(maps.Values(parsed.Query()))...), password, parsed.User.String())
 }

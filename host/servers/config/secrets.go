@@ -1,0 +1,123 @@
+package config
+
+import (
+	"cmp"
+	"maps"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	// minSecretLength keeps values such as "true" from blotting out ordinary words.
+	minSecretLength = 6
+	// minCredentialLength does the same for a password such as "postgres" in the description of a tool.
+	minCredentialLength = 12
+)
+
+var secretName = regexp.MustCompile(`(?i)key|token|secret|passw|credential|auth|cookie|(^|_)(pat|pass|pwd)$`)
+
+// Secrets are values that a text must not show.
+type Secrets []string
+
+// Secrets returns every configured value that may be one.
+func (e *Entry) Secrets() Secrets {
+	values := slices.Concat(e.credentials(), e.Variables, querySecrets(e.URL))
+	for _, variable := range e.Environment() {
+		name, value, _ := strings.Cut(variable, "=")
+		if _, isOwn := e.Env[name]; isOwn && !matchesAny(basics, name) {
+			values = append(values, value)
+		}
+		values = append(values, querySecrets(value)...)
+	}
+	for _, value := range e.Headers {
+		values = append(values, value, afterScheme(value))
+	}
+	for _, arg := range e.Args {
+		values = append(values, querySecrets(arg)...)
+	}
+	return spellings(values, minSecretLength)
+}
+
+// Credentials returns the secrets that are certain, by their name or their place.
+func (e *Entry) Credentials() Secrets { return spellings(e.credentials(), minCredentialLength) }
+
+func (e *Entry) credentials() []string {
+	values := append(urlCredentials(e.URL), e.OAuth.ClientSecret)
+	for _, variable := range e.Environment() {
+		name, value, _ := strings.Cut(variable, "=")
+		if values = append(values, urlCredentials(value)...); secretName.MatchString(name) {
+			values = append(values, value)
+		}
+	}
+	for name, value := range e.Headers {
+		if secretName.MatchString(name) {
+			values = append(values, value, afterScheme(value))
+		}
+	}
+	for i, arg := range e.Args {
+		if name, value, ok := strings.Cut(arg, "="); ok && secretName.MatchString(name) {
+			values = append(values, value)
+		} else if strings.HasPrefix(arg, "-") && secretName.MatchString(arg) && i+1 < len(e.Args) {
+			values = append(values, e.Args[i+1])
+		}
+		values = append(values, urlCredentials(arg)...)
+	}
+	return values
+}
+
+// afterScheme returns the token of a header such as "Bearer TOKEN".
+func afterScheme(header string) string {
+	_, token, _ := strings.Cut(header, " ")
+	return token
+}
+
+// asURL returns an empty one for a text that is none.
+func asURL(text string) *url.URL {
+	if parsed, err := url.Parse(text); err == nil && parsed.Host != "" {
+		return parsed
+	}
+	return &url.URL{}
+}
+
+func querySecrets(text string) []string {
+	return slices.Concat(slices.Collect(maps.Values(asURL(text).Query()))...)
+}
+
+func urlCredentials(text string) []string {
+	parsed := asURL(text)
+	password, _ := parsed.User.Password()
+	values := []string{password, parsed.User.String()}
+	for name, given := range parsed.Query() {
+		if secretName.MatchString(name) {
+			values = append(values, given...)
+		}
+	}
+	return values
+}
+
+// spellings returns the values and their lines, also as a string literal and a URL would spell them.
+func spellings(values []string, shortest int) (all Secrets) {
+	for _, value := range values {
+		for _, part := range append(strings.Split(value, "\n"), value) {
+			if part = strings.TrimSpace(part); len(part) >= shortest {
+				quoted := strconv.Quote(part)
+				all = append(all, part, quoted[1:len(quoted)-1], url.QueryEscape(part))
+			}
+		}
+	}
+	// The first that matches wins, and a secret may start with another.
+	slices.SortFunc(all, func(a, b string) int { return cmp.Or(cmp.Compare(len(b), len(a)), cmp.Compare(a, b)) })
+	return slices.Compact(all)
+}
+
+// Redactor returns a function that removes the secrets from a text.
+func (s Secrets) Redactor() func(string) string {
+	var pairs []string
+	for _, secret := range s {
+		pairs = append(pairs, secret, "[redacted]")
+	}
+	return strings.NewReplacer(pairs...).Replace
+}
