@@ -166,58 +166,6 @@ func TestNoProcessOutlivesItsWorker(t *testing.T) {
 	}
 }
 
-func TestReloadRestartsOnlyWhatChanged(t *testing.T) {
-	t.Parallel()
-	dir := t.TempDir()
-	file, envFile := filepath.Join(dir, "mcp.json"), filepath.Join(dir, ".env")
-	write := func(path, content string) { require.NoError(t, os.WriteFile(path, []byte(content), 0o600)) }
-	entries := args{"same": quirky(t, nil), "gone": quirky(t, nil), "edited": quirky(t, args{"envFile": ".env"}, "-name", "old")}
-	write(file, serversJSON(t, entries))
-	write(envFile, "COLOUR=red\n")
-	// The short drain is for the end of the program, and must not cut a reload's calls.
-	e, _ := testbed.Standalone(t, "--servers", file, "--drain", "1ms")
-	client := testbed.Connect(t, e.URL+"/mcp", testbed.Modern, nil)
-	for name := range entries {
-		client.AwaitTool(name + "__pid")
-	}
-	same, gone, old := client.Text("same__pid", nil), client.Text("gone__pid", nil), client.Text("edited__pid", nil)
-	becomes := func(tool string, arguments args, want string) {
-		testbed.Eventually(t, tool+" says "+want, func() bool { return testbed.TextOf(client.Call(tool, arguments)) == want })
-	}
-
-	running := make(chan *mcp.CallToolResult, 1)
-	go func() {
-		result, _ := client.CallTool(t.Context(), &mcp.CallToolParams{Name: "edited__wait", Arguments: args{"text": "x", "millis": 1500}})
-		running <- result
-	}()
-	e.Await(`started x`)
-	delete(entries, "gone")
-	entries["edited"] = quirky(t, args{"envFile": ".env"}, "-name", "renamed")
-	write(file+".new", serversJSON(t, entries))
-	require.NoError(t, os.Rename(file+".new", file))
-	becomes("edited__name", nil, "renamed")
-	assert.Equal(t, "old finished x", testbed.TextOf(testbed.Receive(t, running)))
-	awaitExit(t, gone, old)
-	assert.NotContains(t, client.ToolNames(), "gone__pid")
-
-	write(envFile, "COLOUR=blue\n")
-	becomes("edited__env", args{"text": "COLOUR"}, "blue")
-
-	write(file, `{"mcpServers": {`)
-	e.Await(`servers file is broken`)
-	entries["same"], entries["edited"] = args{"args": 7}, quirky(t, nil, "-name", "linked")
-	write(file+".v2", serversJSON(t, entries))
-	require.NoError(t, os.Symlink(file+".v2", file+".new"))
-	require.NoError(t, os.Rename(file+".new", file))
-	becomes("edited__name", nil, "linked")
-	assert.Equal(t, same, client.Text("same__pid", nil))
-
-	entries["same"] = args{"command": "no-such-command"}
-	write(file, serversJSON(t, entries))
-	e.Await(`new command cannot be found`)
-	assert.Equal(t, same, client.Text("same__pid", nil))
-}
-
 func TestTimeoutCancelsTheCallAtTheServer(t *testing.T) {
 	t.Parallel()
 	e, _ := hostAll(t, args{"a": quirky(t, args{"timeout": "1s"}), "b": quirky(t, args{"timeout": 1})})

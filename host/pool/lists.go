@@ -121,7 +121,8 @@ func (p *Pool) survey(ctx context.Context) error {
 		return err
 	}
 	var second error
-	if mostEra != era && !p.options.Remote {
+	needsTwo := mostEra != era && !p.options.Remote // A process speaks one era.
+	if needsTwo && p.options.MaxLinks > 1 {
 		_, second = p.offerFor(ctx, p.ownCaller(era, true))
 	}
 	p.mu.Lock()
@@ -130,6 +131,8 @@ func (p *Pool) survey(ctx context.Context) error {
 		p.options.Log.Warn("a second process of the server does not start, so clients of both eras use the first",
 			"cause", p.options.Redact(second.Error()))
 		p.lacks[era] = true
+	} else if needsTwo && p.options.MaxLinks == 1 {
+		p.lacks[era] = true // Clients of the two eras would keep ending each other's process.
 	}
 	p.varies, p.surveyed = len(differences(least, most)) > 0, true
 	if c := p.conns[key{class: sharedClass}]; c != nil && p.varies {

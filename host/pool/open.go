@@ -206,7 +206,7 @@ func (c *conn) opened(ctx context.Context, plan *opening) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	c.lastUsed = time.Now()
+	c.lastUsed, p.lastOpenedFor = time.Now(), c.user
 	if c.era == protocol.Modern {
 		p.isModern = true
 		p.lacks[protocol.Legacy] = p.lacks[protocol.Legacy] || peer.IsModernOnly(c.peer.Hello())
@@ -234,6 +234,9 @@ func (c *conn) end(ctx context.Context, cause error, lasted time.Duration) {
 	}
 	if ctx.Err() != nil {
 		return
+	}
+	if c.err != nil && p.lastOpenedFor == c.user {
+		p.lastOpenedFor = ""
 	}
 	last, _ := p.setbacks.Get(owner)
 	if lasted > stableAfter {

@@ -74,6 +74,8 @@ type Pool struct {
 	isolation bus.Isolation
 	lacks     [protocol.EraCount]bool
 	isModern  bool // it has answered server/discover
+	// lastOpenedFor is the user of the newest connection, until one fails to open for that user.
+	lastOpenedFor string
 	// surveyed says that isolation and varies are settled.
 	surveyed bool
 	// varies says that a shared server's lists depend on the client's capabilities.

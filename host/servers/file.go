@@ -3,9 +3,11 @@ package servers
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -15,42 +17,34 @@ import (
 	"github.com/weft-mcp/weft/host/servers/config"
 )
 
-const (
-	// Polling sees an edit, a rename and a swapped symbolic link alike, on every file system.
-	pollInterval = 200 * time.Millisecond
-	// handOver is how long a changed entry waits for its old processes to end, since some servers cannot run twice.
-	handOver = 2 * time.Second
-)
+// Polling sees an edit, a rename and a swapped symbolic link alike, on every file system.
+const pollInterval = 200 * time.Millisecond
 
-// File is a servers file, and the instances of its entries.
+// File is a servers file, and the services of its entries.
 type File struct {
-	path    string
-	options Options
-	items   []config.Item
+	path, absolutePath string
+	options            Options
+	items              []config.Item
 	// stamp tells the files that items came from.
 	stamp   string
 	started chan struct{}
 
-	conn      *bus.Conn
-	instances map[string]*instance // by service
-	group     sync.WaitGroup
-}
-
-// instance is one entry as it runs.
-type instance struct {
-	entry *config.Entry
-	stop  context.CancelCauseFunc
-	// tried is closed when the server is listed or has failed, and ended when it has stopped.
-	tried, ended chan struct{}
+	conn *bus.Conn
+	// A service whose entry is gone stays in removed until its calls have ended.
+	services, removed map[string]*service
+	group             sync.WaitGroup
 }
 
 // Open reads a file. It fails if that is broken as a whole; Serve reports broken entries.
 func Open(path string, options Options) (*File, error) {
-	f := &File{path: path, options: options, started: make(chan struct{}), instances: map[string]*instance{}}
+	f := &File{path: path, options: options, started: make(chan struct{}), services: map[string]*service{}, removed: map[string]*service{}}
 	if sameFile(os.Getenv(hostedFrom), path) {
 		return nil, fmt.Errorf("an entry of %s starts Weft on that same file; remove or disable it", path)
 	}
 	var err error
+	if f.absolutePath, err = filepath.Abs(path); err != nil {
+		return nil, err
+	}
 	f.items, err = config.Load(path)
 	return f, err
 }
@@ -63,13 +57,10 @@ func (f *File) Serve(ctx context.Context, conn *bus.Conn) error {
 	f.conn = conn
 	defer f.group.Wait()
 	f.apply(ctx)
-	var first []*instance
-	for _, in := range f.instances {
-		first = append(first, in)
-	}
+	first := slices.Collect(maps.Values(f.services))
 	f.group.Go(func() {
-		for _, in := range first {
-			<-in.tried
+		for _, s := range first {
+			<-s.tried
 		}
 		close(f.started)
 	})
@@ -122,28 +113,29 @@ func (f *File) reload(ctx context.Context) {
 	}
 }
 
-// apply starts, replaces and removes instances to match the items. A broken entry keeps the one that it has.
+// apply adds, changes and removes services to match the items. A broken entry keeps its service as it is.
 func (f *File) apply(ctx context.Context) {
 	wanted := map[string]bool{}
 	for _, item := range f.items {
-		old := f.instances[item.Service]
-		switch {
+		switch s := f.services[item.Service]; {
 		case item.Err != nil:
 			f.conn.Log.Error("an entry is broken", "cause", item.Err)
 		case isWeft(item.Entry, f.options.OwnURL):
 			f.conn.Log.Info("skipped an entry that is Weft itself", "entry", item.Key)
 			continue
-		case old != nil && hasCommand(old.entry) && !hasCommand(item.Entry):
-			f.conn.Log.Error("an entry's new command cannot be found, so its server stays as it is", "entry", item.Key)
-		case old == nil || !reflect.DeepEqual(old.entry, item.Entry):
-			f.instances[item.Service] = f.start(ctx, item, old)
+		case s == nil:
+			f.add(ctx, item.Entry)
+		case !reflect.DeepEqual(s.latest.entry, item.Entry):
+			s.want(item.Entry)
 		}
 		wanted[item.Service] = true
 	}
-	for service, in := range f.instances {
-		if !wanted[service] {
-			in.stop(host.ErrRemoved)
-			delete(f.instances, service)
+	maps.DeleteFunc(f.removed, func(_ string, s *service) bool { return s.hasEnded() })
+	for name, s := range f.services {
+		if !wanted[name] {
+			s.remove(host.ErrRemoved)
+			f.removed[name] = s
+			delete(f.services, name)
 		}
 	}
 	if len(f.items) == 0 {
@@ -151,46 +143,9 @@ func (f *File) apply(ctx context.Context) {
 	}
 }
 
-// hasCommand is true for a remote server, which needs none.
-func hasCommand(e *config.Entry) bool {
-	if e.Command == "" {
-		return true
-	}
-	_, _, err := findCommand(e)
-	return err == nil
-}
-
-func (f *File) start(shutdown context.Context, item config.Item, old *instance) *instance {
-	ctx, stop := context.WithCancelCause(shutdown)
-	in := &instance{entry: item.Entry, stop: stop, tried: make(chan struct{}), ended: make(chan struct{})}
-	tried := sync.OnceFunc(func() { close(in.tried) })
-	s := newServer(item.Entry, f.conn.Log)
-	if path, err := filepath.Abs(f.path); err == nil {
-		s.extraEnv = []string{hostedFrom + "=" + path}
-	}
-	s.onDescribe = func(manifest *bus.Manifest) error {
-		defer tried()
-		if manifest != nil && describesWeft(manifest) {
-			f.conn.Log.Info("skipped an entry that is Weft itself", "entry", item.Key)
-			stop(host.ErrRemoved)
-			return host.ErrRemoved
-		}
-		return nil
-	}
-	f.group.Go(func() {
-		defer close(in.ended)
-		defer tried()
-		if old != nil {
-			old.stop(nil)
-			select {
-			case <-old.ended:
-			case <-time.After(handOver):
-			}
-		}
-		options := host.Options{Service: item.Service, Drain: f.options.Drain, Shutdown: shutdown}
-		if err := host.Serve(ctx, f.conn, s.backend(), options); err != nil {
-			s.log.Error("cannot host the server", "cause", err)
-		}
-	})
-	return in
+func (f *File) add(ctx context.Context, entry *config.Entry) {
+	s, removed := newService(ctx, f, entry.Service), f.removed[entry.Service]
+	s.want(entry)
+	f.services[entry.Service] = s
+	f.group.Go(func() { s.run(removed) })
 }

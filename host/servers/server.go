@@ -5,23 +5,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"regexp"
-	"strings"
 	"time"
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/host"
 	"github.com/weft-mcp/weft/host/limits"
-	"github.com/weft-mcp/weft/host/peer"
 	"github.com/weft-mcp/weft/host/pool"
 	"github.com/weft-mcp/weft/host/revisions"
 	"github.com/weft-mcp/weft/host/servers/config"
-	"github.com/weft-mcp/weft/host/stdio"
 	"github.com/weft-mcp/weft/host/tasking"
 	"github.com/weft-mcp/weft/protocol"
 )
@@ -54,20 +47,31 @@ type server struct {
 	entry  *config.Entry
 	redact func(string) string
 	log    *slog.Logger
+	pool   *pool.Pool
 	// extraEnv is added to the environment of its processes.
 	extraEnv []string
 	// onDescribe, if set, sees each manifest for everyone, or nil after a failure. It can reject one.
 	onDescribe func(*bus.Manifest) error
 }
 
-func newServer(entry *config.Entry, log *slog.Logger) *server {
-	return &server{entry: entry, redact: entry.Secrets().Redactor(), log: log.With("service", entry.Service)}
+func newServer(entry *config.Entry, log *slog.Logger, extraEnv ...string) *server {
+	s := &server{entry: entry, redact: entry.Secrets().Redactor(), log: log.With("service", entry.Service), extraEnv: extraEnv}
+	s.pool = pool.New(s.poolOptions())
+	return s
+}
+
+// try starts the server for a user and stops it again. It returns why that failed.
+func (s *server) try(ctx context.Context, user string) error {
+	if err := pool.Try(ctx, s.poolOptions(), user); err != nil {
+		return errors.New(s.redact(err.Error()))
+	}
+	return nil
 }
 
 // backend stacks the wrappers. Translation is outermost, so the rest see each call in the server's era.
 func (s *server) backend() host.Backend {
 	e := s.entry
-	var backend host.Backend = pool.New(s.poolOptions())
+	var backend host.Backend = s.pool
 	if !e.ClientRoots {
 		backend = limits.Roots{Backend: backend, Answer: s.roots()}
 	}
@@ -125,54 +129,6 @@ func compile(patterns []string) []*regexp.Regexp {
 		compiled[i] = regexp.MustCompile(pattern)
 	}
 	return compiled
-}
-
-func (s *server) startProcess(user string, options peer.Options) (pool.Link, error) {
-	e := s.entry.For(user)
-	if e.Dir != s.entry.Dir {
-		if err := os.MkdirAll(e.Dir, 0o700); err != nil {
-			return nil, err
-		}
-	}
-	if _, err := os.Stat(cmp.Or(e.Dir, ".")); err != nil {
-		return nil, fmt.Errorf(`its "cwd" cannot be used: %w`, err)
-	}
-	path, args, err := findCommand(e)
-	if err != nil {
-		return nil, errors.New(s.redact(err.Error()))
-	}
-	return stdio.Start(stdio.Command{
-		Path: path, Args: args, Env: append(e.Environment(), s.extraEnv...), Dir: e.Dir, Redact: s.redact, Log: s.log,
-	}, options)
-}
-
-// findCommand looks where the server itself would: in its own directory and on its own PATH.
-func findCommand(e *config.Entry) (path string, args []string, err error) {
-	if path, err = lookUp(e, e.Command); err == nil {
-		return path, e.Args, nil
-	}
-	// Cursor takes a whole command line here.
-	if words := strings.Fields(e.Command); len(words) > 1 && !strings.ContainsAny(e.Command, `"'`) {
-		if path, err := lookUp(e, words[0]); err == nil {
-			return path, append(words[1:], e.Args...), nil
-		}
-	}
-	return "", nil, err
-}
-
-func lookUp(e *config.Entry, command string) (string, error) {
-	if filepath.Base(command) != command {
-		if !filepath.IsAbs(command) && e.Dir != "" {
-			command = filepath.Join(e.Dir, command)
-		}
-		return exec.LookPath(command)
-	}
-	for _, dir := range filepath.SplitList(e.Env["PATH"]) {
-		if path, err := exec.LookPath(filepath.Join(dir, command)); err == nil && filepath.IsAbs(path) {
-			return path, nil
-		}
-	}
-	return exec.LookPath(command)
 }
 
 // reporting keeps secrets out of the problems that the host publishes, which may quote the server.
