@@ -3,10 +3,8 @@ package admin
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/weft-mcp/weft/admin/api"
@@ -38,34 +36,33 @@ func checkPage(r *http.Request) error {
 	return refusef(http.StatusForbidden, "other web pages cannot use the admin API")
 }
 
-// isLocal reports whether a request began on this machine. One that a proxy passes on may not have.
-func isLocal(r *http.Request) bool {
-	_, isUnix := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
-	peer, _, _ := net.SplitHostPort(r.RemoteAddr)
-	isProxied := slices.ContainsFunc([]string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-Ip", "Via"},
-		func(name string) bool { return r.Header[name] != nil })
-	return (isUnix || loopback.Host(peer)) && loopback.Host((&url.URL{Host: r.Host}).Hostname()) && !isProxied
+func effectOf(rule string) policy.Effect {
+	if rule == toolRestart || rule == ruleForget {
+		return policy.Writes
+	}
+	return policy.Reads
 }
 
 // authorize decides on a request as the rules do on the manager tool of that name.
-func (a *Admin) authorize(r *http.Request, identity *policy.Identity, tool string, effect policy.Effect) error {
-	if err := checkPage(r); err != nil {
+func (a *Admin) authorize(r *request, tool string) error {
+	if err := checkPage(r.Request); err != nil {
 		return err
 	}
 	rules := a.edge.Policy()
 	if !rules.RequiresAuth() {
-		if isLocal(r) {
+		if loopback.Request(r.Request) {
 			return nil
 		}
-		return refusef(http.StatusForbidden, "without auth, the admin API is open only at localhost on the edge's own machine; add a key with an admin role to --config")
+		return refusef(http.StatusForbidden,
+			"without auth, the admin API is open only at localhost on the edge's own machine; add a key with an admin role to --config")
 	}
-	identity, err := rules.Renew(identity)
+	identity, err := rules.Renew(r.identity)
 	switch {
 	case err != nil:
 		return refusef(http.StatusUnauthorized, "%v", err)
 	case !identity.Admin:
 		return refusef(http.StatusForbidden, `the user %q needs a role with "admin: true" for this`, identity.User)
-	case !identity.Rights().Decide(nil, policy.Item{Service: protocol.ManagerService, Name: tool, Effect: effect}).Allowed:
+	case !identity.Rights().Decide(nil, policy.Item{Service: protocol.ManagerService, Name: tool, Effect: effectOf(tool)}).Allowed:
 		return refusef(http.StatusForbidden, "the roles of %q do not allow %s", identity.User, protocol.FullName(protocol.ManagerService, tool))
 	}
 	return nil

@@ -51,7 +51,7 @@ type report struct {
 func New(options *edge.Options) *Admin {
 	a := &Admin{recorder: newRecorder(), history: newHistory(time.Now()), roster: newRoster(), signIn: newSignIn()}
 	options.Observers = append(options.Observers, a.recorder.observe)
-	options.Manager = a.manager()
+	options.Manager = &edge.Manager{Tools: []byte(managerTools), Call: a.callTool}
 	return a
 }
 
@@ -59,7 +59,8 @@ func New(options *edge.Options) *Admin {
 func (a *Admin) Start(e *edge.Edge, conn *bus.Conn, stored *tasks.Manager, address string, embedsBus bool) (stop func(), err error) {
 	a.edge, a.conn, a.tasks = e, conn, stored
 	a.self = api.Edge{
-		ID: e.ID(), Process: version.Process(), Address: address, Version: version.String(), Started: time.Now(), Bus: api.Bus{Embedded: embedsBus},
+		ID: e.ID(), Process: version.Process(), Address: address, Version: version.String(),
+		Started: time.Now(), Bus: api.Bus{Embedded: embedsBus},
 	}
 	metNewEdge := make(chan struct{}, 1)
 	unsubscribe, err := conn.Subscribe(a.subject("*"), func(msg *nats.Msg) {

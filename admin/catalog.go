@@ -51,25 +51,33 @@ func itemsOf(snapshot *catalog.Snapshot) (items []api.Item) {
 	return items
 }
 
-type itemQuery struct {
-	text, service, kind, name string
-	offset, limit             int
+var catalogParameters = parameters{
+	"q": anyText, "service": anyText, "name": anyText, "kind": oneOf(itemKinds()...), "offset": wholeNumber, "limit": wholeNumber,
 }
 
-func (a *Admin) items(query itemQuery) api.Items {
-	found := slices.DeleteFunc(slices.Clone(a.finders.of(a.edge.Catalog()).Find(cut(query.text, maxName))), func(item api.Item) bool {
-		return item.Service != cmp.Or(query.service, item.Service) || item.Kind != cmp.Or(query.kind, item.Kind) ||
-			item.Name != cmp.Or(query.name, item.Name)
+func itemKinds() (nouns []string) {
+	for _, list := range protocol.Lists {
+		nouns = append(nouns, list.Noun)
+	}
+	return nouns
+}
+
+func (a *Admin) serveCatalog(r *request) (any, error) {
+	q := r.query
+	service, kind, name := q.Get("service"), q.Get("kind"), q.Get("name")
+	found := slices.DeleteFunc(slices.Clone(a.finders.of(a.edge.Catalog()).Find(cut(q.Get("q"), maxName))), func(item api.Item) bool {
+		return service != "" && item.Service != service || kind != "" && item.Kind != kind || name != "" && item.Name != name
 	})
-	page := found[min(query.offset, len(found)):]
-	return api.Items{Total: len(found), Items: append([]api.Item{}, page[:min(query.limit, len(page))]...)}
+	page := found[min(q.number("offset", 0), len(found)):]
+	return api.Items{Total: len(found), Items: append([]api.Item{}, page[:min(q.pageSize(), len(page))]...)}, nil
 }
 
 func (a *Admin) views() []api.View {
 	views := []api.View{}
 	for _, view := range a.edge.Policy().Views() {
 		views = append(views, api.View{
-			Name: view.Name, Path: "/views/" + view.Name + "/mcp", Services: view.Services, Compress: string(view.Compress), Tools: a.edge.ToolsIn(view),
+			Name: view.Name, Path: "/views/" + view.Name + "/mcp", Services: view.Services,
+			Compress: string(view.Compress), Tools: a.edge.ToolsIn(view),
 		})
 	}
 	return views

@@ -5,9 +5,8 @@ import (
 	"errors"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/weft-mcp/weft/admin/api"
 	"github.com/weft-mcp/weft/catalog"
@@ -26,24 +25,28 @@ type deviceQuery struct {
 	Cursor string            `json:"cursor,omitempty"`
 }
 
-// devices returns a page of one fleet, or with no kind the first page of each.
-func (a *Admin) devices(ctx context.Context, kind string, query deviceQuery) ([]*api.Devices, error) {
+var deviceParameters = parameters{
+	"kind": anyText, "id": anyText, "label": labelPairs, "state": oneOf("online", "offline"), "cursor": anyText, "limit": wholeNumber,
+}
+
+// serveDevices returns a page of one fleet, or with no kind the first page of each.
+func (a *Admin) serveDevices(r *request) (any, error) {
+	q, kind := r.query, r.query.Get("kind")
+	wanted := deviceQuery{ID: q.Get("id"), State: q.Get("state"), Limit: q.pageSize(), Cursor: q.Get("cursor"), Labels: map[string]string{}}
+	for _, label := range q.Values["label"] {
+		key, value, _ := strings.Cut(label, "=")
+		if other, isSet := wanted.Labels[key]; isSet && other != value {
+			return nil, refusef(http.StatusBadRequest, "the label %.80q is given twice, and a device has only one value for it", key)
+		}
+		wanted.Labels[key] = value
+	}
 	fleets := slices.DeleteFunc(slices.Clone(a.edge.Catalog().Services), func(s *catalog.Service) bool {
 		return s.Manifest == nil || !s.Manifest.Fleet || kind != "" && s.Name != kind
 	})
 	if kind != "" && len(fleets) == 0 {
 		return nil, refusef(http.StatusNotFound, "there are no devices of the kind %.80q", kind)
 	}
-	pages := make([]*api.Devices, len(fleets))
-	var group errgroup.Group
-	group.SetLimit(atOnce)
-	for i, fleet := range fleets {
-		group.Go(func() error {
-			pages[i] = a.findDevices(ctx, fleet, query)
-			return nil
-		})
-	}
-	return pages, group.Wait()
+	return askEach(fleets, func(fleet *catalog.Service) *api.Devices { return a.findDevices(r.Context(), fleet, wanted) }), nil
 }
 
 func (a *Admin) countDevices(ctx context.Context, fleet *catalog.Service) *api.Devices {
@@ -55,8 +58,8 @@ func (a *Admin) countDevices(ctx context.Context, fleet *catalog.Service) *api.D
 }
 
 // findDevices asks one bridge, since each knows all devices.
-func (a *Admin) findDevices(ctx context.Context, fleet *catalog.Service, query deviceQuery) *api.Devices {
-	params := protocol.Object(`{"name":"devices"}`).With("arguments", protocol.Marshal(query))
+func (a *Admin) findDevices(ctx context.Context, fleet *catalog.Service, wanted deviceQuery) *api.Devices {
+	params := protocol.Object(`{"name":"devices"}`).With("arguments", protocol.Marshal(wanted))
 	err := errors.New(describeService(fleet, time.Now()).Why)
 	for i := range fleet.Instances {
 		if in := &fleet.Instances[i]; in.TakesCalls() {

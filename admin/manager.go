@@ -4,18 +4,19 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/segmentio/encoding/json"
 
-	"github.com/weft-mcp/weft/admin/api"
-	"github.com/weft-mcp/weft/edge"
+	"github.com/weft-mcp/weft/catalog"
 	"github.com/weft-mcp/weft/policy"
 	"github.com/weft-mcp/weft/protocol"
 )
 
 // The manager tools. The rules decide on the routes of the API by the same names.
 const toolServices, toolLogs, toolRestart, toolViews = "services", "logs", "restart", "views"
+
+// ruleForget names the one route that has no tool.
+const ruleForget = "forget"
 
 const managerTools = `[
 {"name":"logs","title":"Read a service's log",
@@ -36,15 +37,14 @@ const managerTools = `[
  "inputSchema":{"type":"object","additionalProperties":false},
  "annotations":{"readOnlyHint":true,"openWorldHint":false}}]`
 
-func (a *Admin) manager() *edge.Manager {
-	return &edge.Manager{Tools: []byte(managerTools), Call: func(ctx context.Context, by *policy.Identity, tool string, arguments protocol.Object) protocol.Object {
-		document, err := a.manage(ctx, by, tool, arguments)
-		if err != nil {
-			return protocol.ToolError(err.Error())
-		}
-		encoded := protocol.Marshal(document)
-		return protocol.ToolText(string(encoded)).With("structuredContent", encoded)
-	}}
+// callTool is the Call of an edge.Manager.
+func (a *Admin) callTool(ctx context.Context, by *policy.Identity, tool string, arguments protocol.Object) protocol.Object {
+	document, err := a.manage(ctx, by, tool, arguments)
+	if err != nil {
+		return protocol.ToolError(err.Error())
+	}
+	encoded := protocol.Marshal(document)
+	return protocol.ToolText(string(encoded)).With("structuredContent", encoded)
 }
 
 func (a *Admin) manage(ctx context.Context, by *policy.Identity, tool string, raw protocol.Object) (any, error) {
@@ -67,8 +67,9 @@ func (a *Admin) manage(ctx context.Context, by *policy.Identity, tool string, ra
 	case tool == toolRestart:
 		return a.restart(ctx, arguments.Service, by.User)
 	}
-	status := a.status(ctx)
-	status.Services = slices.DeleteFunc(status.Services, func(s api.Service) bool { return s.Name != arguments.Service })
-	_, err := a.service(arguments.Service)
-	return status, err
+	service, err := a.service(arguments.Service)
+	if err != nil {
+		return nil, err
+	}
+	return a.statusOf(ctx, []*catalog.Service{service}), nil
 }

@@ -1,12 +1,8 @@
 package admin
 
 import (
-	"bytes"
-	"cmp"
 	"maps"
-	"regexp"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/weft-mcp/weft/admin/api"
@@ -19,8 +15,7 @@ const (
 	// Failed calls have a share of their own, so that no flood of good ones hides them.
 	keptOfService, keptOfAll = 100, 500
 	// perPart keeps a part of a report below the bus's largest message.
-	perPart          = 100
-	maxName, maxText = 200, 400
+	perPart = 100
 )
 
 // recorder gathers this edge's calls until the next report.
@@ -118,72 +113,4 @@ func (r *recorder) flush() []*report {
 		return []*report{{}}
 	}
 	return parts
-}
-
-var (
-	// uriSecrets are the user part and the query of a URI.
-	uriSecrets = regexp.MustCompile(`(://)[^/@\s]*@|(\?)\S+=\S*`)
-	// longWord is what keys and tokens look like, if it also has a digit.
-	longWord = regexp.MustCompile(`[\w+=-]{24,}`)
-	// jsonString is a string in JSON, with the colon that makes it a key.
-	jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"(?:\s*:)?`)
-)
-
-func describe(record *edge.Record, failed bool) api.Call {
-	call := api.Call{
-		Time: record.Began, Millis: float64(record.Duration.Microseconds()) / 1000, User: cut(record.User, maxName),
-		Method: cut(record.Method, maxName), Service: record.Service, Name: cut(plainURIs(record.Name), maxName),
-		Outcome: string(record.Outcome), Failed: failed,
-	}
-	switch record.Outcome {
-	case edge.Denied:
-		call.Why = "the rules do not allow it" // The caller was told that it does not exist.
-	case edge.Failed, edge.ToolError:
-		call.Why = withoutSecrets(record.Failure, record.Arguments)
-	default:
-		call.Why = cut(plainURIs(cmp.Or(record.Detail, record.Failure)), maxText)
-	}
-	return call
-}
-
-// withoutSecrets blanks, in a server's own error, the caller's arguments and whatever looks like a key.
-func withoutSecrets(text string, arguments protocol.Object) string {
-	const shortest, largestArguments = 4, 64 << 10
-	if len(arguments) > largestArguments {
-		return "the server's message is not kept, since it may quote the call's large arguments"
-	}
-	text = cut(text, 8*maxText)
-	for _, quoted := range jsonString.FindAll(arguments, -1) {
-		if bytes.HasSuffix(quoted, []byte(":")) {
-			continue
-		}
-		switch value := protocol.Text(quoted); {
-		case len(value) < shortest:
-		case len(value) > maxName: // The text may hold only its start.
-			text, _, _ = strings.Cut(text, value[:maxName])
-		default:
-			text = strings.ReplaceAll(text, value, "…")
-		}
-	}
-	return cut(longWord.ReplaceAllStringFunc(plainURIs(text), func(word string) string {
-		if strings.ContainsAny(word, "0123456789") {
-			return "…"
-		}
-		return word
-	}), maxText)
-}
-
-func plainURIs(text string) string {
-	if !strings.ContainsAny(text, "@?") {
-		return text
-	}
-	return uriSecrets.ReplaceAllString(cut(text, 2*maxText), "$1$2…")
-}
-
-// cut returns a copy, which keeps no request in memory.
-func cut(text string, most int) string {
-	if len(text) > most {
-		return strings.ToValidUTF8(text[:most], "") + "…"
-	}
-	return strings.Clone(text)
 }

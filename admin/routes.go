@@ -3,96 +3,110 @@ package admin
 import (
 	"cmp"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/weft-mcp/weft/admin/api"
+	"github.com/weft-mcp/weft/edge"
 	"github.com/weft-mcp/weft/edge/web"
 	"github.com/weft-mcp/weft/policy"
+	"github.com/weft-mcp/weft/protocol"
 )
 
-const defaultPage, maxPage = 100, 1000
+// route is one entry of the API.
+type route struct {
+	method, path string
+	// rule is the name by which roles and the audit log know the route, as if it were a manager tool.
+	rule  string
+	takes parameters
+	// serve returns the document to answer with, or nil if it has streamed its answer.
+	serve func(*request) (any, error)
+}
 
 // request is one that was authorized.
 type request struct {
 	*http.Request
+	w        http.ResponseWriter
+	query    query
 	identity *policy.Identity
-	// err is the first mistake in the parameters that were read.
-	err error
 }
 
-func (r *request) text(name string) string { return r.URL.Query().Get(name) }
+func (r *request) service() string { return r.PathValue("service") }
 
-func (r *request) number(name string, byDefault int) int {
-	n, err := strconv.Atoi(cmp.Or(r.text(name), strconv.Itoa(byDefault)))
-	if err != nil || n < 0 {
-		r.err = refusef(http.StatusBadRequest, "the parameter %q must be a whole number from 0 on", name)
-		return 0
+func (a *Admin) routes() []route {
+	const get, post = http.MethodGet, http.MethodPost
+	onlyFailed := oneOf("true", "false")
+	return []route{
+		{get, "status", toolServices, nil, func(r *request) (any, error) { return a.status(r.Context()), nil }},
+		{get, "traffic", toolServices, parameters{"service": anyText}, func(r *request) (any, error) {
+			return a.history.series(cmp.Or(r.query.Get("service"), allServices), time.Now()), nil
+		}},
+		{get, "calls", toolServices, parameters{"service": anyText, "failed": onlyFailed, "limit": wholeNumber}, func(r *request) (any, error) {
+			return a.history.latest(r.query.number("limit", defaultPage), r.query.callFilter()), nil
+		}},
+		{get, "tail", toolServices, parameters{"service": anyText, "failed": onlyFailed}, a.serveTail},
+		{get, "catalog", toolServices, catalogParameters, a.serveCatalog},
+		{get, "devices", toolServices, deviceParameters, a.serveDevices},
+		{get, "tasks", toolServices, parameters{"cursor": wholeNumber, "limit": wholeNumber}, a.serveTasks},
+		{post, "call", toolServices, nil, a.serveCall},
+		{get, "views", toolViews, nil, func(*request) (any, error) { return a.views(), nil }},
+		{get, "services/{service}/logs", toolLogs, parameters{"lines": wholeNumber}, func(r *request) (any, error) {
+			return a.logs(r.Context(), r.service(), r.query.number("lines", defaultLines))
+		}},
+		{post, "services/{service}/restart", toolRestart, nil, func(r *request) (any, error) {
+			return a.restart(r.Context(), r.service(), r.identity.User)
+		}},
+		{post, "services/{service}/forget", ruleForget, nil, func(r *request) (any, error) {
+			return map[string]string{"forgotten": r.service()}, a.forget(r.Context(), r.service(), r.identity.User)
+		}},
 	}
-	return n
-}
-
-func (r *request) limit() int { return min(r.number("limit", defaultPage), maxPage) }
-
-func (r *request) callFilter() callFilter {
-	return callFilter{service: r.text("service"), onlyFailed: r.text("failed") == "true"}
 }
 
 // Mount adds the API to an edge's port.
 func (a *Admin) Mount(server *web.Server) {
-	// Each route has the name by which the rules know it.
-	route := func(method, path, tool string, serve func(*request) (any, error)) {
-		effect := policy.Writes
-		if method == http.MethodGet {
-			effect = policy.Reads
-		}
-		server.HandleAuthenticated(method+" "+api.Prefix+path, func(w http.ResponseWriter, hr *http.Request, identity *policy.Identity) {
-			if err := a.authorize(hr, identity, tool, effect); err != nil {
-				respond(w, nil, err)
-				return
+	for _, to := range a.routes() {
+		server.HandleAuthenticated(to.method+" "+api.Prefix+to.path, func(w http.ResponseWriter, r *http.Request, identity *policy.Identity) {
+			if document, err := a.follow(to, &request{Request: r, w: w, identity: identity}); document != nil || err != nil {
+				respond(w, document, err)
 			}
-			r := &request{Request: hr, identity: identity}
-			document, err := serve(r)
-			respond(w, document, cmp.Or(r.err, err))
 		})
 	}
-	const get, post = http.MethodGet, http.MethodPost
-	route(get, "status", toolServices, func(r *request) (any, error) { return a.status(r.Context()), nil })
-	route(get, "traffic", toolServices, func(r *request) (any, error) {
-		return a.history.series(cmp.Or(r.text("service"), allServices), time.Now()), nil
-	})
-	route(get, "calls", toolServices, func(r *request) (any, error) { return a.history.latest(r.limit(), r.callFilter()), nil })
-	route(get, "catalog", toolServices, func(r *request) (any, error) {
-		return a.items(itemQuery{
-			text: r.text("q"), service: r.text("service"), kind: r.text("kind"), name: r.text("name"), offset: r.number("offset", 0), limit: r.limit(),
-		}), nil
-	})
-	route(get, "devices", toolServices, a.serveDevices)
-	route(get, "tasks", toolServices, a.serveTasks)
-	route(get, "views", toolViews, func(*request) (any, error) { return a.views(), nil })
-	route(get, "services/{service}/logs", toolLogs, func(r *request) (any, error) {
-		return a.logs(r.Context(), r.PathValue("service"), r.number("lines", defaultLines))
-	})
-	route(post, "services/{service}/restart", toolRestart, func(r *request) (any, error) {
-		return a.restart(r.Context(), r.PathValue("service"), r.identity.User)
-	})
-	route(post, "services/{service}/forget", "forget", func(r *request) (any, error) {
-		return map[string]string{"forgotten": r.PathValue("service")}, a.forget(r.Context(), r.PathValue("service"), r.identity.User)
-	})
-	server.HandleAuthenticated("GET "+api.Prefix+"tail", a.serveTail)
-	server.HandleAuthenticated("POST "+api.Prefix+"call", a.serveCall)
 	server.HandleOpen(api.Prefix+"signin", http.HandlerFunc(a.serveSignIn))
 }
 
-func (a *Admin) serveDevices(r *request) (any, error) {
-	query := deviceQuery{ID: r.text("id"), State: r.text("state"), Limit: r.limit(), Cursor: r.text("cursor"), Labels: map[string]string{}}
-	for _, label := range r.URL.Query()["label"] {
-		key, value, ok := strings.Cut(label, "=")
-		if !ok {
-			return nil, refusef(http.StatusBadRequest, "write the label %.80q as KEY=VALUE", label)
-		}
-		query.Labels[key] = value
+// follow serves a request that the rules allow. It records each refusal and each change, but no reading, since the console polls.
+func (a *Admin) follow(to route, r *request) (document any, err error) {
+	record := edge.Record{
+		Began: time.Now(), User: r.identity.User, Route: r.URL.Path, Method: r.Method, Service: protocol.ManagerService, Name: to.rule,
 	}
-	return a.devices(r.Context(), r.text("kind"), query)
+	if err = a.authorize(r, to.rule); err != nil {
+		record.Outcome, record.Detail = edge.Denied, err.Error()
+		a.edge.Observe(record)
+		return nil, err
+	}
+	if r.query, err = to.takes.parse(r.URL.RawQuery); err != nil {
+		return nil, err
+	}
+	if document, err = to.serve(r); effectOf(to.rule) == policy.Writes {
+		record.Outcome = edge.OK
+		if partial, _ := document.(api.Restart); err != nil {
+			record.Outcome, record.Failure = edge.Failed, err.Error()
+		} else if partial.Problems != nil {
+			record.Outcome, record.Failure = edge.Failed, strings.Join(partial.Problems, "; ")
+		}
+		a.edge.Observe(record)
+	}
+	return document, err
+}
+
+func (a *Admin) serveTasks(r *request) (any, error) {
+	page, next, err := a.tasks.List(r.Context(), uint64(r.query.number("cursor", 0)), max(r.query.pageSize(), 1))
+	listed := api.Tasks{Tasks: []api.Task{}, NextCursor: next}
+	for _, task := range page {
+		listed.Tasks = append(listed.Tasks, api.Task{
+			ID: task.ID, User: task.User, Service: task.Service, Tool: task.Tool, State: string(task.Phase),
+			Message: withoutSecrets(task.Message, nil), Created: task.Created, Updated: task.Updated, Expires: task.Expires,
+		})
+	}
+	return listed, err
 }

@@ -8,36 +8,27 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/weft-mcp/weft/admin/api"
 	"github.com/weft-mcp/weft/catalog"
 	"github.com/weft-mcp/weft/protocol"
 )
 
-// atOnce is how many workers one request asks at a time.
-const atOnce = 32
-
 func (a *Admin) status(ctx context.Context) api.Status {
-	now, services := time.Now(), a.edge.Catalog().Services
-	status := api.Status{
-		Fabric: a.conn.Fabric, Edge: a.self.ID, Edges: a.roster.list(now),
-		Services: make([]api.Service, len(services)), Traffic: a.history.lastMinute(allServices, now),
-	}
-	var fleets errgroup.Group
-	fleets.SetLimit(atOnce)
-	for i, service := range services {
-		shown := &status.Services[i]
-		*shown = describeService(service, now)
-		if shown.Traffic = a.history.lastMinute(service.Name, now); shown.Fleet {
-			fleets.Go(func() error {
+	return a.statusOf(ctx, a.edge.Catalog().Services)
+}
+
+func (a *Admin) statusOf(ctx context.Context, services []*catalog.Service) api.Status {
+	now := time.Now()
+	return api.Status{
+		Fabric: a.conn.Fabric, Edge: a.self.ID, Edges: a.roster.list(now), Traffic: a.history.lastMinute(allServices, now),
+		Services: askEach(services, func(service *catalog.Service) api.Service {
+			shown := describeService(service, now)
+			if shown.Traffic = a.history.lastMinute(service.Name, now); shown.Fleet {
 				shown.Devices = a.countDevices(ctx, service)
-				return nil
-			})
-		}
+			}
+			return shown
+		}),
 	}
-	_ = fleets.Wait() // A fleet's problem is part of its status.
-	return status
 }
 
 func describeService(service *catalog.Service, now time.Time) api.Service {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/weft-mcp/weft/edge"
 	"github.com/weft-mcp/weft/internal/version"
-	"github.com/weft-mcp/weft/policy"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -49,17 +48,12 @@ func (l lines) Send(_ string, message *protocol.Message) error {
 func (l lines) Idle() { _ = l.write(nil) } // A broken connection ends the request's context.
 
 // serveTail streams the calls of all edges, until this edge drains or the caller may no longer see them.
-func (a *Admin) serveTail(w http.ResponseWriter, r *http.Request, identity *policy.Identity) {
-	check := func() error { return a.authorize(r, identity, toolServices, policy.Reads) }
-	if err := check(); err != nil {
-		respond(w, nil, err)
-		return
-	}
-	filter := (&request{Request: r}).callFilter()
+func (a *Admin) serveTail(r *request) (any, error) {
+	filter := r.query.callFilter()
 	_, next := a.history.since(math.MaxInt, filter)
-	out, ticker := newLines(w), time.NewTicker(tailInterval)
+	out, ticker := newLines(r.w), time.NewTicker(tailInterval)
 	defer ticker.Stop()
-	for wrote := (time.Time{}); check() == nil && !a.edge.IsDraining(); {
+	for wrote := (time.Time{}); a.authorize(r, toolServices) == nil && !a.edge.IsDraining(); {
 		calls, after := a.history.since(next, filter)
 		var batch []byte
 		for _, call := range calls {
@@ -67,15 +61,16 @@ func (a *Admin) serveTail(w http.ResponseWriter, r *http.Request, identity *poli
 		}
 		if next = after; batch != nil || time.Since(wrote) > keepAlive {
 			if wrote = time.Now(); out.write(batch[:max(0, len(batch)-1)]) != nil {
-				return
+				return nil, nil
 			}
 		}
 		select {
 		case <-ticker.C:
 		case <-r.Context().Done():
-			return
+			return nil, nil
 		}
 	}
+	return nil, nil
 }
 
 var consoleClient = protocol.Client{
@@ -85,31 +80,25 @@ var consoleClient = protocol.Client{
 
 // serveCall takes a JSON-RPC request from the console, and streams its notifications and its
 // response. It goes the way of any client's, so an admin can call only what the roles allow.
-func (a *Admin) serveCall(w http.ResponseWriter, r *http.Request, identity *policy.Identity) {
-	if err := a.authorize(r, identity, toolServices, policy.Reads); err != nil {
-		respond(w, nil, err)
-		return
-	}
-	body, err := readBody(w, r, maxCallSize)
+func (a *Admin) serveCall(r *request) (any, error) {
+	body, err := readBody(r.w, r.Request, maxCallSize)
 	var message *protocol.Message
 	if err == nil {
 		message, err = protocol.Parse(body)
 	}
 	if err != nil {
-		respond(w, nil, refusef(http.StatusBadRequest, "%v", err))
-		return
+		return nil, refusef(http.StatusBadRequest, "%v", err)
 	}
 	if _, hasTarget := message.Target(); !hasTarget || !message.IsRequest() {
-		respond(w, nil, refusef(http.StatusBadRequest, "send a request that calls a tool, gets a prompt, reads a resource or is about a task"))
-		return
+		return nil, refusef(http.StatusBadRequest, "send a request that calls a tool, gets a prompt, reads a resource or is about a task")
 	}
-	out := newLines(w)
+	out := newLines(r.w)
 	handle := func(takesTasks bool) *protocol.Message {
 		client := consoleClient
 		if takesTasks {
 			client.Capabilities = protocol.WithTasks(client.Capabilities)
 		}
-		return a.edge.Handle(r.Context(), &edge.Caller{Identity: identity}, message.WithParams(client.Introduce(message.Params)), out)
+		return a.edge.Handle(r.Context(), &edge.Caller{Identity: r.identity}, message.WithParams(client.Introduce(message.Params)), out)
 	}
 	// The console takes a task only from a tool that insists. Any other call shows its progress at once, and waits in no queue.
 	response := handle(strings.HasPrefix(message.Method, "tasks/"))
@@ -117,6 +106,7 @@ func (a *Admin) serveCall(w http.ResponseWriter, r *http.Request, identity *poli
 		response = handle(true)
 	}
 	_ = out.Send("", response) // There is nobody else to tell.
+	return nil, nil
 }
 
 func readBody(w http.ResponseWriter, r *http.Request, most int64) ([]byte, error) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -23,6 +24,8 @@ const (
 	askTimeout     = 3 * time.Second
 	restartTimeout = 45 * time.Second
 	defaultLines   = 100
+	// atOnce is how many workers one request asks at a time.
+	atOnce = 32
 )
 
 // ask sends one instance a request of the fabric's own, and decodes the result.
@@ -37,6 +40,21 @@ func (a *Admin) ask(ctx context.Context, in *catalog.Instance, limit time.Durati
 		return err
 	}
 	return json.Unmarshal(raw, result)
+}
+
+// askEach returns the answers in the order of those that were asked.
+func askEach[Asked, Answer any](all []Asked, ask func(Asked) Answer) []Answer {
+	answers := make([]Answer, len(all))
+	var group errgroup.Group
+	group.SetLimit(atOnce)
+	for i, one := range all {
+		group.Go(func() error {
+			answers[i] = ask(one)
+			return nil
+		})
+	}
+	_ = group.Wait() // A problem is part of its answer.
+	return answers
 }
 
 func (a *Admin) service(name string) (*catalog.Service, error) {
@@ -73,28 +91,22 @@ func (a *Admin) logs(ctx context.Context, service string, most int) (api.Logs, e
 	if err != nil {
 		return api.Logs{}, err
 	}
-	answers := make([]api.Logs, len(instances))
-	var group errgroup.Group
-	group.SetLimit(atOnce)
-	asked := map[string]bool{} // The instances of one process share its log.
+	processes := map[string]*catalog.Instance{} // The instances of one process share its log.
 	for i := range instances {
-		if in := &instances[i]; !asked[nameOf(in)] {
-			asked[nameOf(in)] = true
-			group.Go(func() error {
-				if err := a.ask(ctx, in, askTimeout, bus.MethodLogs, nil, &answers[i]); err != nil {
-					answers[i] = api.Logs{Problems: []string{problemOf(in, err, "this worker does not offer its log")}}
-				}
-				return nil
-			})
-		}
+		processes[nameOf(&instances[i])] = &instances[i]
 	}
-	_ = group.Wait() // Each problem is in its answer.
-	logs := api.Logs{Lines: []api.LogLine{}}
-	for i, answer := range answers {
-		for _, line := range answer.Lines {
-			line.Process = nameOf(&instances[i])
-			logs.Lines = append(logs.Lines, line)
+	answers := askEach(slices.Sorted(maps.Keys(processes)), func(process string) (answer api.Logs) {
+		if err := a.ask(ctx, processes[process], askTimeout, bus.MethodLogs, nil, &answer); err != nil {
+			return api.Logs{Problems: []string{problemOf(processes[process], err, "this worker does not offer its log")}}
 		}
+		for i := range answer.Lines {
+			answer.Lines[i].Process = process
+		}
+		return answer
+	})
+	logs := api.Logs{Lines: []api.LogLine{}}
+	for _, answer := range answers {
+		logs.Lines = append(logs.Lines, answer.Lines...)
 		logs.Problems = append(logs.Problems, answer.Problems...)
 	}
 	slices.SortStableFunc(logs.Lines, func(a, b api.LogLine) int { return a.Time.Compare(b.Time) })

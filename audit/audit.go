@@ -76,7 +76,7 @@ func (l *Log) Observe(r edge.Record) {
 		entry.Via = append(entry.Via, cut(outer))
 	}
 	if r.User != "" {
-		entry.Endpoint = cut(strings.TrimSuffix(r.Endpoint.String(), "/") + "/mcp")
+		entry.Endpoint = cut(cmp.Or(r.Route, strings.TrimSuffix(r.Endpoint.String(), "/")+"/mcp"))
 	}
 	if l.withArguments && len(r.Arguments) > maxArguments {
 		entry.ArgumentsSize = len(r.Arguments)

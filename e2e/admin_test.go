@@ -104,8 +104,56 @@ func TestWithoutAuthOnlyThisMachineIsAdmin(t *testing.T) {
 	} {
 		assert.Equal(t, http.StatusForbidden, adminGet(t, url, nil, header...), header)
 	}
-	assert.Equal(t, http.StatusBadRequest, adminGet(t, e.URL+"/admin/catalog?offset=-1", nil))
 	assert.Empty(t, listed(bearing(t, e.URL+"/mcp", "").As(testbed.Modern), protocol.Tools), "the manager tools need a role")
+}
+
+func TestTheAdminAPIRefusesAQueryThatItDoesNotUnderstand(t *testing.T) {
+	t.Parallel()
+	e := testbed.NewFabric(t).Edge()
+	for query, message := range map[string]string{
+		"calls?failed=1":              `"failed" is "1", but must be one of: true, false`,
+		"tail?failed=yes":             "true, false",
+		"calls?fialed=true":           `no parameter "fialed"; this route has ["failed" "limit" "service"]`,
+		"calls?service=a&service=b":   "given twice",
+		"calls?service=a;failed=true": "malformed",
+		"catalog?kind=tools":          "one of: tool, prompt, resource, resource template",
+		"catalog?offset=-1":           "a whole number",
+		"devices?state=on":            "online, offline",
+		"devices?label=room":          "KEY=VALUE",
+		"devices?label=a=1&label=a=2": "given twice",
+		"status?service=a":            "no parameter",
+	} {
+		var failure api.Failure
+		assert.Equal(t, http.StatusBadRequest, adminGet(t, e.URL+"/admin/"+query, &failure), query)
+		assert.Contains(t, failure.Error.Message, message, query)
+	}
+	assert.Equal(t, http.StatusOK, adminGet(t, e.URL+"/admin/catalog?kind=&limit=&q=a", nil), "a form sends its empty fields")
+}
+
+func TestChangesAndRefusalsOfTheAdminAPIAreAudited(t *testing.T) {
+	t.Parallel()
+	g, trail := newGuarded(t, adminConfig), testbed.File(t, "audit", "")
+	host := g.Worker("--servers", testbed.File(t, "servers.json", serversJSON(t, args{"q": quirky(t, nil)})))
+	weft := newCLI(t, g.edge("--audit", trail).URL).as("root")
+	weft.ok("restart", "q")
+	weft.as("viewer").fails(4, "do not allow", "forget", "q")
+	weft.as("dev").fails(4, "admin: true", "status")
+	weft.fails(1, "still has a worker", "forget", "q")
+	host.Stop(testbed.Patience)
+	weft.awaitStatus("q has no worker", func(s api.Status) bool { return serviceIn(s, "q").Workers == 0 })
+	weft.ok("forget", "q")
+
+	content, err := os.ReadFile(trail)
+	require.NoError(t, err)
+	var got []string
+	for text := range strings.Lines(string(content)) {
+		line := protocol.Object(strings.TrimSpace(text))
+		got = append(got, strings.Join([]string{line.Text("user"), line.Text("method"), line.Text("endpoint"), line.Text("name"), line.Text("outcome")}, " "))
+	}
+	assert.Equal(t, []string{
+		"root POST /admin/services/q/restart restart ok", "viewer POST /admin/services/q/forget forget denied", "dev GET /admin/status services denied",
+		"root POST /admin/services/q/forget forget error", "root POST /admin/services/q/forget forget ok",
+	}, got)
 }
 
 const adminConfig = `

@@ -20,7 +20,9 @@ type Record struct {
 	// User is empty if the token was refused.
 	User     string
 	Endpoint Endpoint
-	Method   string
+	// Route stands in for Endpoint in a request to the admin API, whose Method is HTTP's.
+	Route  string
+	Method string
 	// Service and Name are what the request was for, by the server's own name or URI.
 	// If it led to no service, Name is what the client wrote.
 	Service, Name string

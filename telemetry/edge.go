@@ -44,7 +44,7 @@ func (m *Edge) Watch(e *edge.Edge, conn *bus.Conn) {
 func (m *Edge) Observe(record edge.Record) {
 	of := subject{method: record.Method}
 	// What the catalog does not hold is a client's own text.
-	if e := m.edge.Load(); e != nil && record.Service != "" && e.Snapshot().Service(record.Service) != nil {
+	if e := m.edge.Load(); e != nil && record.Service != "" && e.Catalog().Service(record.Service) != nil {
 		of.service = record.Service
 		isNamed := record.Method == protocol.MethodCallTool || record.Method == protocol.MethodGetPrompt
 		if isNamed && record.Outcome != edge.Denied && record.Outcome != edge.Unknown {
@@ -60,7 +60,7 @@ func (m *Edge) read(s scrape) {
 		return
 	}
 	s.gauge(edgeStreams, e.StreamCount())
-	snapshot := e.Snapshot()
+	snapshot := e.Catalog()
 	for _, service := range snapshot.Services {
 		readService(s, service)
 	}

@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"net/url"
 	"sync"
 	"time"
 
@@ -26,8 +25,7 @@ func (m *Worker) Serve(ctx context.Context, listener net.Listener, token string,
 		_, _ = fmt.Fprintln(w, "ready")
 	})
 	mux.Handle("GET /metrics", m.registry.Guard(token, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// The Host is checked too, since a web page can point a name of its own at loopback.
-		if token == "" && isLoopback(r.RemoteAddr) && isLoopback(r.Host) {
+		if token == "" && loopback.Request(r) {
 			m.registry.ServeHTTP(w, r)
 			return
 		}
@@ -47,5 +45,3 @@ func (m *Worker) Serve(ctx context.Context, listener net.Listener, token string,
 		group.Wait()
 	}
 }
-
-func isLoopback(hostPort string) bool { return loopback.Host((&url.URL{Host: hostPort}).Hostname()) }

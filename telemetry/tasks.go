@@ -18,7 +18,7 @@ func (r *Registry) WatchQueues(e *edge.Edge, read func(context.Context) (map[str
 		if err != nil {
 			return
 		}
-		for _, service := range e.Snapshot().Services {
+		for _, service := range e.Catalog().Services {
 			if depth := depths[service.Name]; depth > 0 || service.Manifest != nil && service.Manifest.Queues() {
 				s.gauge(tasksQueued, depth, service.Name)
 			}

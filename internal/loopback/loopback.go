@@ -2,7 +2,11 @@
 package loopback
 
 import (
+	"net"
+	"net/http"
 	"net/netip"
+	"net/url"
+	"slices"
 	"strings"
 )
 
@@ -13,3 +17,15 @@ func Host(host string) bool {
 	}
 	return strings.EqualFold(host, "localhost")
 }
+
+var proxyHeaders = []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-Ip", "Via"}
+
+// Request reports whether a request began on this machine. One that a proxy passes on may not have.
+// The Host counts too, since a web page can point a name of its own at loopback.
+func Request(r *http.Request) bool {
+	_, isUnix := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
+	isProxied := slices.ContainsFunc(proxyHeaders, func(name string) bool { return r.Header[name] != nil })
+	return (isUnix || hostPort(r.RemoteAddr)) && hostPort(r.Host) && !isProxied
+}
+
+func hostPort(address string) bool { return Host((&url.URL{Host: address}).Hostname()) }
