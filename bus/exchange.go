@@ -253,7 +253,7 @@ func (x *exchange) take(frame Frame, receiver Receiver) (*protocol.Message, erro
 
 // isStaleInvoke reports whether a message is the replay of an inner call, which an earlier edge may have run.
 func (x *exchange) isStaleInvoke(message *protocol.Message) bool {
-	return message.Method == MethodInvoke && x.claim == nil && x.token != x.call && message.Params.Text("via") != x.reply
+	return message.Method == MethodInvoke && x.claim == nil && x.token != x.call && message.Text("via") != x.reply
 }
 
 func (x *exchange) takeData(frame Frame, receiver Receiver) (*protocol.Message, error) {

@@ -55,7 +55,7 @@ func (v view) send(ctx context.Context, to route, request *protocol.Message, sin
 	}
 	to.usesState = true
 	if v.caller.era() == protocol.Modern || v.rules.RequiresAuth() {
-		state := request.Params.Text("requestState")
+		state := request.Text("requestState")
 		if ref, ok := bus.ParseRef(state); ok && ref.Service == to.service && v.caller.era() == protocol.Modern {
 			to.instance, to.repeatable = ref.Instance, false
 		}
@@ -78,7 +78,7 @@ func (v view) send(ctx context.Context, to route, request *protocol.Message, sin
 func (v view) vetOrAbandon(ctx context.Context, service string, response *protocol.Message) (*protocol.Message, error) {
 	vetted, err := v.vetQuestions(ctx, service, response)
 	if err != nil {
-		v.abandon(ctx, service, response.Result.Text("requestState"))
+		v.abandon(ctx, service, response.Text("requestState"))
 	}
 	return vetted, err
 }
@@ -94,13 +94,13 @@ func (v view) abandon(ctx context.Context, service, state string) {
 }
 
 func (v view) callNamed(ctx context.Context, kind protocol.Kind, request *protocol.Message, sink Sink) (*protocol.Message, error) {
-	entry, err := v.resolveName(ctx, kind, request.Params.Text("name"))
+	entry, err := v.resolveName(ctx, kind, request.Text("name"))
 	if err != nil {
 		return nil, err
 	}
 	if v.caller.Header != nil && v.caller.era() == protocol.Modern {
 		for _, param := range entry.Mirrored {
-			if err := param.Check(v.caller.Header[param.Header], request.Params.Object("arguments")); err != nil {
+			if err := param.Check(v.caller.Header[param.Header], request.Object("arguments")); err != nil {
 				return nil, err
 			}
 		}
@@ -109,7 +109,7 @@ func (v view) callNamed(ctx context.Context, kind protocol.Kind, request *protoc
 }
 
 func (v view) callEntry(ctx context.Context, entry *catalog.Entry, request *protocol.Message, sink Sink) (*protocol.Message, error) {
-	if request.Params.Text("name") != entry.Name {
+	if request.Text("name") != entry.Name {
 		request = request.WithParams(request.Params.WithText("name", entry.Name))
 	}
 	to := route{service: entry.Service, entry: entry, item: entryItem(entry), repeatable: entry.ReadOnly || entry.Kind == protocol.Prompts}
@@ -117,7 +117,7 @@ func (v view) callEntry(ctx context.Context, entry *catalog.Entry, request *prot
 }
 
 func (v view) readResource(ctx context.Context, request *protocol.Message, sink Sink) (*protocol.Message, error) {
-	resource, err := v.resolveURI(ctx, request.Params.Text("uri"))
+	resource, err := v.resolveURI(ctx, request.Text("uri"))
 	if err != nil {
 		return nil, err
 	}
@@ -151,7 +151,7 @@ func (v view) complete(ctx context.Context, request *protocol.Message, sink Sink
 		v.caller.subject.service = to.service
 		return v.send(ctx, to, request, sink)
 	}
-	ref := request.Params.Object("ref")
+	ref := request.Object("ref")
 	switch ref.Text("type") {
 	case "ref/prompt":
 		entry, err := v.resolveName(ctx, protocol.Prompts, ref.Text("name"))

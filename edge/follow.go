@@ -64,7 +64,7 @@ func (e *Edge) Follow(ctx context.Context, caller *Caller, lastEventID string, s
 
 // listen serves subscriptions/listen.
 func (v view) listen(ctx context.Context, request *protocol.Message, sink Sink) (*protocol.Message, error) {
-	filter := request.Params.Object("notifications")
+	filter := request.Object("notifications")
 	if filter == nil {
 		return nil, protocol.Errorf(protocol.CodeInvalidParams, `the params need "notifications", an object that says what to listen for`)
 	}
@@ -127,7 +127,7 @@ func (v view) watchAll(ctx context.Context, s *stream, uris [][]byte) (resources
 
 // subscribe asks the server, and holds that subscription until the session's stream has its own.
 func (v view) subscribe(ctx context.Context, request *protocol.Message) error {
-	resource, err := v.resolveURI(ctx, request.Params.Text("uri"))
+	resource, err := v.resolveURI(ctx, request.Text("uri"))
 	if err == nil {
 		err = v.admit(request)
 	}
@@ -170,7 +170,7 @@ func (v view) addSubscription(ctx context.Context, resource sessions.Subscriptio
 
 // unsubscribe goes by the URI that the client used, whoever has that resource now.
 func (v view) unsubscribe(ctx context.Context, request *protocol.Message) error {
-	uri := request.Params.Text("uri")
+	uri := request.Text("uri")
 	return storeFailure(v.sessions.Update(ctx, v.caller.Session.ID, func(s *sessions.Session) error {
 		s.Subscriptions = slices.DeleteFunc(s.Subscriptions, func(resource sessions.Subscription) bool {
 			return resource.Aliased && protocol.AliasURI(resource.Service, resource.URI) == uri || !resource.Aliased && resource.URI == uri

@@ -32,8 +32,8 @@ func (e *Edge) Handle(ctx context.Context, caller *Caller, message *protocol.Mes
 	if err != nil {
 		response = message.Fail(err)
 	}
-	if response.Result != nil && caller.era() == protocol.Modern && response.Result.Get("resultType") == nil {
-		return response.WithResult(response.Result.With("resultType", []byte(`"complete"`)))
+	if response.Result != nil && caller.era() == protocol.Modern && response.Get("resultType") == nil {
+		return response.WithResult(response.Result.Plus("resultType", []byte(`"complete"`)))
 	}
 	return response
 }
@@ -65,7 +65,7 @@ func (e *Edge) handleRequest(ctx context.Context, caller *Caller, request *proto
 	case protocol.MethodPing:
 		return request.Reply(nil), nil
 	case protocol.MethodSetLevel:
-		return request.Reply(nil), e.setLogLevel(ctx, caller, request.Params.Text("level"))
+		return request.Reply(nil), e.setLogLevel(ctx, caller, request.Text("level"))
 	}
 	v, err := e.view(ctx, caller)
 	if err != nil {
@@ -84,7 +84,7 @@ func (e *Edge) handleRequest(ctx context.Context, caller *Caller, request *proto
 		return request.Reply(nil), v.unsubscribe(ctx, request)
 	}
 	if kind, ok := protocol.KindListedBy(request.Method); ok {
-		page, err := v.list(ctx, kind, request.Params.Text("cursor"))
+		page, err := v.list(ctx, kind, request.Text("cursor"))
 		return request.Reply(page), err
 	}
 	return v.call(ctx, request, sink)
@@ -132,7 +132,7 @@ func (e *Edge) handleOneWay(ctx context.Context, caller *Caller, message *protoc
 		return protocol.Errorf(protocol.CodeInvalidRequest, `the method %.80q needs an "id"`, message.Method)
 	case caller.Session == nil, message.Method == protocol.NotifyInitialized:
 	case message.Method == protocol.NotifyCancelled:
-		if id := message.Params.Get("requestId"); id != nil {
+		if id := message.Get("requestId"); id != nil {
 			e.cancel(caller.Session.ID, id)
 		}
 	default:

@@ -97,7 +97,7 @@ func (e *Edge) finished(ctx context.Context, began time.Time, caller *Caller, re
 	}
 	record.Outcome = cmp.Or(caller.subject.refusal, record.Outcome)
 	if record.Arguments == nil {
-		record.Arguments = request.Params.Object("arguments")
+		record.Arguments = request.Object("arguments")
 	}
 	e.observe(record)
 }

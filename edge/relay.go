@@ -47,7 +47,7 @@ func (r *relay) Receive(at bus.Ref, message *protocol.Message) {
 	switch {
 	case message == nil:
 	case message.Method == bus.NotifyWithdraw:
-		r.inner.withdraw(message.Params.Get("requestId"))
+		r.inner.withdraw(message.Get("requestId"))
 		return
 	case message.Method == bus.MethodInvoke && message.IsRequest():
 		r.startInner(at, message)

@@ -194,7 +194,7 @@ func (s *stream) accepts(message *protocol.Message) bool {
 	if message.Method == protocol.NotifyResourceUpdated {
 		return true
 	}
-	return s.listenID == nil && (message.Method != protocol.NotifyLog || s.caller.client.WantsLog(message.Params.Text("level")))
+	return s.listenID == nil && (message.Method != protocol.NotifyLog || s.caller.client.WantsLog(message.Text("level")))
 }
 
 func (s *stream) send(message *protocol.Message) error {

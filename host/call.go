@@ -159,7 +159,7 @@ func (c *call) admitAndServe(ctx context.Context, request *protocol.Message) (*p
 	switch {
 	case errors.Is(err, ErrNotStarted):
 		return nil, bus.Refusal{Reason: protocol.Unavailable}
-	case ctx.Err() != nil && (err != nil || response.Error != nil || response.Result.Is("isError")):
+	case ctx.Err() != nil && (err != nil || response.Error != nil || response.Is("isError")):
 		// The handler's complaint about its context hides why that ended.
 		return nil, context.Cause(ctx)
 	}
@@ -168,7 +168,7 @@ func (c *call) admitAndServe(ctx context.Context, request *protocol.Message) (*p
 
 // mayHaveParked reports whether a request can be the retry of a call that waits at this instance.
 func (in *instance) mayHaveParked(request *protocol.Message) bool {
-	ref, isRef := bus.ParseRef(request.Params.Text("requestState"))
+	ref, isRef := bus.ParseRef(request.Text("requestState"))
 	if !isRef || ref.Address != in.address {
 		return false
 	}
@@ -210,7 +210,7 @@ func (c *call) serve(ctx context.Context, request *protocol.Message) (*protocol.
 		}
 		return response, err
 	case bus.MethodDeliver:
-		message, err := protocol.ParseValid(request.Params.Get("message"))
+		message, err := protocol.ParseValid(request.Get("message"))
 		if err != nil {
 			return nil, err
 		}

@@ -17,7 +17,7 @@ var errCallOver = errors.New("the call has ended")
 func (c *call) Notify(ctx context.Context, notification *protocol.Message) error {
 	switch notification.Method {
 	case protocol.NotifyLog:
-		if !c.header.WantsLog(notification.Params.Text("level")) {
+		if !c.header.WantsLog(notification.Text("level")) {
 			return nil
 		}
 	case protocol.NotifyProgress:

@@ -15,6 +15,7 @@ type Message struct {
 	Error  Object
 
 	unknown []byte // other members of the envelope, each with a leading comma
+	outline outline
 }
 
 // NewRequest returns a request, or a notification if id is nil.
@@ -27,9 +28,6 @@ func (m *Message) IsRequest() bool { return m.Method != "" && m.ID != nil }
 
 // IsResponse reports whether m is a result or an error.
 func (m *Message) IsResponse() bool { return m.Method == "" }
-
-// Meta returns the _meta of the params.
-func (m *Message) Meta() Object { return m.Params.Object("_meta") }
 
 // WithID returns a copy of m with another id.
 func (m *Message) WithID(id []byte) *Message {
@@ -130,7 +128,15 @@ func ParseValid(data []byte) (*Message, error) {
 	var fields [6][]byte
 	var seen uint64
 	var ambiguity error
-	for member := range Object(data).members {
+	endOfValue := func(key []byte, from int) int {
+		if isPayload := string(key) == "params" || string(key) == "result"; !isPayload || !IsObject(data[from:]) {
+			return Object(data).endOfValue(key, from)
+		}
+		var length int
+		m.outline, length = outlineOf(data[from:])
+		return from + length
+	}
+	Object(data).walk(endOfValue, func(member member) bool {
 		switch i, err := matchKey(member.key, envelopeKeys, &seen); {
 		case err != nil:
 			ambiguity = err
@@ -138,9 +144,10 @@ func ParseValid(data []byte) (*Message, error) {
 			m.unknown = append(append(m.unknown, ','), data[member.start:member.to]...)
 		case string(data[member.from:member.to]) != "null" || i == 1 || i == 4:
 			// Many encoders write null for a member that they mean to leave out.
-			fields[i] = data[member.from:member.to:member.to]
+			fields[i] = member.valueIn(data)
 		}
-	}
+		return true
+	})
 	version, id, method := fields[0], fields[1], fields[2]
 	m.Method, m.Params, m.Result, m.Error = Text(method), fields[3], fields[4], fields[5]
 	if isID(id) {

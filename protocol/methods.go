@@ -81,11 +81,11 @@ func LogPasses(level, minimum string) bool {
 func (m *Message) Target() (string, bool) {
 	switch m.Method {
 	case MethodCallTool, MethodGetPrompt:
-		return m.Params.Text("name"), true
+		return m.Text("name"), true
 	case MethodReadResource:
-		return m.Params.Text("uri"), true
+		return m.Text("uri"), true
 	case MethodGetTask, MethodUpdateTask, MethodCancelTask:
-		return m.Params.Text("taskId"), true
+		return m.Text("taskId"), true
 	}
 	return "", false
 }
@@ -95,17 +95,17 @@ func (m *Message) CheckKeys() error {
 	var err error
 	switch m.Method {
 	case MethodCallTool, MethodGetPrompt:
-		err = m.Params.Unambiguous("_meta", "name", "arguments", "requestState", "inputResponses")
+		err = m.unambiguous("_meta", "name", "arguments", "requestState", "inputResponses")
 	case MethodReadResource, MethodSubscribe, MethodUnsubscribe:
-		err = m.Params.Unambiguous("_meta", "uri", "requestState", "inputResponses")
+		err = m.unambiguous("_meta", "uri", "requestState", "inputResponses")
 	case MethodGetTask, MethodUpdateTask, MethodCancelTask:
-		err = m.Params.Unambiguous("_meta", "taskId", "inputResponses")
+		err = m.unambiguous("_meta", "taskId", "inputResponses")
 	case MethodComplete:
-		if err = m.Params.Unambiguous("_meta", "ref"); err == nil {
-			err = m.Params.Object("ref").Unambiguous("type", "name", "uri")
+		if err = m.unambiguous("_meta", "ref"); err == nil {
+			err = m.Object("ref").Unambiguous("type", "name", "uri")
 		}
 	default:
-		err = m.Params.Unambiguous("_meta")
+		err = m.unambiguous("_meta")
 	}
 	if err == nil {
 		err = m.Meta().Unambiguous(MetaProgressToken, MetaRevision, MetaCapabilities, MetaClientInfo, MetaLogLevel)

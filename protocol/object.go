@@ -23,26 +23,40 @@ type member struct {
 	start, from, to int    // the key's opening quote; the bounds of the value
 }
 
+func (m member) valueIn(o Object) []byte { return o[m.from:m.to:m.to] }
+
 func (o Object) members(yield func(member) bool) {
-	if !IsObject(o) {
-		return
+	if IsObject(o) {
+		o.walk(o.endOfValue, yield)
 	}
-	for i := skipSpace(o, 1); i < len(o) && o[i] == '"'; {
+}
+
+func (o Object) endOfValue(_ []byte, from int) int {
+	to, _ := skipValue(o, from)
+	return to
+}
+
+// walk yields the members of the object at the start of o. If it yields them all, it returns the object's length.
+func (o Object) walk(endOfValue func(key []byte, from int) int, yield func(member) bool) int {
+	i := skipSpace(o, 1)
+	for i < len(o) && o[i] == '"' {
 		keyEnd := skipString(o, i)
-		from := skipSpace(o, skipSpace(o, keyEnd)+1)
-		to, _ := skipValue(o, from)
-		if !yield(member{key: unquote(o[i:keyEnd]), start: i, from: from, to: to}) {
-			return
+		m := member{key: unquote(o[i:keyEnd]), start: i, from: skipSpace(o, skipSpace(o, keyEnd)+1)}
+		if m.to = endOfValue(m.key, m.from); !yield(m) {
+			break
 		}
-		i = skipSpace(o, skipSpace(o, to)+1)
+		if i = skipSpace(o, m.to); i < len(o) && o[i] == ',' {
+			i = skipSpace(o, i+1)
+		}
 	}
+	return i + 1
 }
 
 // All yields each member's key and raw value, in order.
 func (o Object) All() iter.Seq2[string, []byte] {
 	return func(yield func(string, []byte) bool) {
 		for m := range o.members {
-			if !yield(string(m.key), o[m.from:m.to:m.to]) {
+			if !yield(string(m.key), m.valueIn(o)) {
 				return
 			}
 		}
@@ -61,14 +75,16 @@ func (o Object) find(key string) (member, bool) {
 // Get returns the raw value of a member, or nil.
 func (o Object) Get(key string) []byte {
 	if m, ok := o.find(key); ok {
-		return o[m.from:m.to:m.to]
+		return m.valueIn(o)
 	}
 	return nil
 }
 
 // Object returns a member that is itself an object, or nil.
-func (o Object) Object(key string) Object {
-	if value := o.Get(key); IsObject(value) {
+func (o Object) Object(key string) Object { return asObject(o.Get(key)) }
+
+func asObject(value []byte) Object {
+	if IsObject(value) {
 		return value
 	}
 	return nil
@@ -85,6 +101,11 @@ func (o Object) With(key string, value []byte) Object {
 	if m, ok := o.find(key); ok {
 		return slices.Concat([]byte(o[:m.from]), value, []byte(o[m.to:]))
 	}
+	return o.Plus(key, value)
+}
+
+// Plus is With for a member that o certainly lacks. It does not read the others.
+func (o Object) Plus(key string, value []byte) Object {
 	out := make([]byte, 0, len(o)+len(key)+len(value)+6)
 	if IsObject(o) && o[skipSpace(o, 1)] != '}' {
 		out = append(append(out, o[:bytes.LastIndexByte(o, '}')]...), ',')
@@ -103,7 +124,7 @@ func (o Object) WithDefault(key string, value []byte) Object {
 	if o.Get(key) != nil {
 		return o
 	}
-	return o.With(key, value)
+	return o.Plus(key, value)
 }
 
 // WithMeta returns o with a member of its _meta set.
@@ -130,13 +151,7 @@ func (o Object) Without(keys ...string) Object {
 // another case. JSON decoders disagree about such objects, so what one side of
 // the fabric checked might not be what the other side acts on.
 func (o Object) Unambiguous(keys ...string) error {
-	var seen uint64
-	for m := range o.members {
-		if _, err := matchKey(m.key, keys, &seen); err != nil {
-			return err
-		}
-	}
-	return nil
+	return (&Message{Result: o}).unambiguous(keys...)
 }
 
 // matchKey returns the index of key in keys, or -1, and marks it in seen.

@@ -38,7 +38,7 @@ func membersOf(t require.TestingT, object []byte) map[string]json.RawMessage {
 func TestObjectAgreesWithTheStandardLibrary(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		indent := rapid.SampledFrom([]string{"", " ", "\t"}).Draw(t, "indent")
-		encoded, err := json.MarshalIndent(rapid.MapOfN(anyText, anyJSON(3), 0, 5).Draw(t, "object"), "", indent)
+		encoded, err := json.MarshalIndent(rapid.MapOfN(anyText, anyJSON(3), 0, 20).Draw(t, "object"), "", indent)
 		require.NoError(t, err)
 		object, want := protocol.Object(encoded), membersOf(t, encoded)
 
@@ -55,7 +55,12 @@ func TestObjectAgreesWithTheStandardLibrary(t *testing.T) {
 
 		key := rapid.SampledFrom(append(slices.Sorted(maps.Keys(want)), `new"key`)).Draw(t, "key")
 		require.Equal(t, []byte(want[key]), object.Get(key))
+		message, err := protocol.ParseValid(protocol.NewRequest(nil, "m", object).Append(nil))
+		require.NoError(t, err)
+		require.Equal(t, object, message.Params)
+		require.Equal(t, []byte(want[key]), message.Get(key))
 		want[key] = []byte("1.0e0")
+		require.Equal(t, []byte(want[key]), message.WithParams(object.With(key, want[key])).Get(key))
 		require.Equal(t, want, membersOf(t, object.With(key, want[key])))
 		delete(want, key)
 		require.Equal(t, want, membersOf(t, object.Without(key)))
@@ -117,7 +122,7 @@ func FuzzParse(f *testing.F) {
 		if json.Unmarshal(encoded, &lenient) == nil && message.Method == protocol.MethodCallTool && message.CheckKeys() == nil {
 			name, _ := lenient.Params.Name.(string)
 			require.Equal(t, protocol.MethodCallTool, lenient.Method)
-			require.Equal(t, name, string([]rune(message.Params.Text("name"))))
+			require.Equal(t, name, string([]rune(message.Text("name"))))
 		}
 	})
 }

@@ -20,9 +20,9 @@ func OutcomeOf(response *Message, err error) string {
 		return OutcomeCancelled
 	case err != nil:
 		return reasonOr(AsError(err).Data.Text("reason"), OutcomeError)
-	case response.Result.Is("isError"):
-		return reasonOr(response.Result.Object("_meta").Text(MetaReason), OutcomeToolError)
-	case response.Result.Text("resultType") == "input_required":
+	case response.Is("isError"):
+		return reasonOr(response.Meta().Text(MetaReason), OutcomeToolError)
+	case response.NeedsInput():
 		return OutcomeInputRequired
 	}
 	return OutcomeOK

@@ -109,7 +109,7 @@ func LegacyClient(params Object) (Client, error) {
 func ModernClient(meta Object) (Client, error) {
 	var client Client
 	for m := range meta.members {
-		switch value := meta[m.from:m.to:m.to]; string(m.key) {
+		switch value := m.valueIn(meta); string(m.key) {
 		case MetaRevision:
 			client.Revision = Text(value)
 		case MetaClientInfo:

@@ -21,8 +21,8 @@ func Validate(data []byte) ([]byte, error) {
 		return nil, ErrTooLarge
 	}
 	data = bytes.Trim(bytes.TrimPrefix(data, []byte("\xef\xbb\xbf")), " \t\r\n")
-	// Depth comes first, because the validator recurses.
-	if _, depth := skipValue(data, 0); depth > MaxDepth {
+	// Depth comes first, because the validator recurses. Counting is much quicker than measuring.
+	if bytes.Count(data, []byte("{"))+bytes.Count(data, []byte("[")) > MaxDepth && Depth(data) > MaxDepth {
 		return nil, Errorf(CodeInvalidRequest, "the message is nested deeper than %d levels", MaxDepth)
 	}
 	if !json.Valid(data) {
@@ -41,7 +41,7 @@ func Validate(data []byte) ([]byte, error) {
 	return data, nil
 }
 
-// Depth returns how deeply a value that has passed Validate nests.
+// Depth returns how deeply a JSON value nests.
 func Depth(value []byte) int {
 	_, depth := skipValue(value, 0)
 	return depth

@@ -69,4 +69,4 @@ var ErrNeedsTasks = &Error{
 }
 
 // IsTask reports whether a response is the handle of a task.
-func (m *Message) IsTask() bool { return m.Result.Text("resultType") == "task" }
+func (m *Message) IsTask() bool { return m.Text("resultType") == "task" }

@@ -138,17 +138,17 @@ func (p *Peer) receiveNotification(ctx context.Context, message *protocol.Messag
 	case message.Method == protocol.NotifyAcknowledged:
 		if waiting := p.find(message.Meta().Get(protocol.MetaSubscriptionID)); waiting != nil {
 			select {
-			case waiting.acknowledged <- message.Params.Object("notifications"):
+			case waiting.acknowledged <- message.Object("notifications"):
 			default:
 			}
 		}
 		return
 	case message.Method == protocol.NotifyCancelled:
-		p.closeQuestion(protocol.IDKey(message.Params.Get("requestId")))
+		p.closeQuestion(protocol.IDKey(message.Get("requestId")))
 		return
 	case origin != nil:
 	case message.Method == protocol.NotifyProgress:
-		waiting := p.find(message.Params.Get(protocol.MetaProgressToken))
+		waiting := p.find(message.Get(protocol.MetaProgressToken))
 		if waiting == nil || waiting.call == nil {
 			return
 		}

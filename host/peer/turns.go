@@ -29,7 +29,7 @@ const (
 
 func subjectOf(request *protocol.Message) string {
 	if request.Method == protocol.MethodCallTool {
-		return "tool " + request.Params.Text("name")
+		return "tool " + request.Text("name")
 	}
 	return request.Method
 }
@@ -83,7 +83,7 @@ func (p *Peer) obstacles(next *pending) (mustWait, shouldWait bool) {
 
 // learnFrom takes the response to a call. One that fails after a question was refused probably asked it.
 func (p *Peer) learnFrom(call *pending, response *protocol.Message) {
-	if call.suspect && (response.Error != nil || response.Result.Is("isError")) {
+	if call.suspect && (response.Error != nil || response.Is("isError")) {
 		p.learn(call.subject, asks)
 	} else {
 		p.learn(call.subject, quiet)
