@@ -117,7 +117,10 @@ func validate(t *testing.T, listed, value any) error {
 	require.NoError(t, json.Unmarshal(protocol.Marshal(listed), &schema))
 	resolved, err := schema.Resolve(nil)
 	require.NoError(t, err)
-	return resolved.Validate(value)
+	// The validator takes a json.Number, which newer clients decode, for a string.
+	var plain any
+	require.NoError(t, json.Unmarshal(protocol.Marshal(value), &plain))
+	return resolved.Validate(plain)
 }
 
 // fleetTests hold on every broker. Each has kinds and ids of its own.

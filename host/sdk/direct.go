@@ -57,28 +57,6 @@ func (b *Backend) callDirectly(ctx context.Context, s *session, call *host.Call,
 	if err != nil {
 		return nil, ownError(wireError(err))
 	}
-	encoded, err := encode(result)
-	if err != nil {
-		return nil, err
-	}
-	if toolResult, ok := result.(*mcp.CallToolResult); ok && toolResult != nil && toolResult.IsError {
-		encoded = ownResult(encoded)
-	}
-	if s.serverInfo != nil && encoded.Object("_meta").Get(protocol.MetaServerInfo) == nil {
-		encoded = encoded.WithMeta(protocol.MetaServerInfo, s.serverInfo)
-	}
-	return call.Request.Reply(encoded), nil
-}
-
-func encode(result mcp.Result) (protocol.Object, error) {
-	// Its MarshalJSON would go through the standard library, which scans each nested value again.
-	if toolResult, ok := result.(*mcp.CallToolResult); ok && toolResult != nil && toolResult.InputRequests == nil {
-		type plain mcp.CallToolResult
-		return json.Append(nil, (*plain)(toolResult), json.SortMapKeys)
-	}
-	encoded, err := json.Append(nil, result, json.SortMapKeys)
-	if err == nil && !protocol.IsObject(encoded) {
-		return nil, protocol.Errorf(protocol.CodeInternal, "the handler returned neither a result nor an error")
-	}
-	return encoded, err
+	encoded, err := s.encode(result, call.Caller.Era())
+	return call.Request.Reply(encoded), err
 }
