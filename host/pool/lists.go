@@ -15,6 +15,9 @@ import (
 // remoteListLifetime bounds how long the lists of a remote server that announces no changes are kept.
 const remoteListLifetime = time.Minute
 
+// announcedKinds are the lists that have a list_changed of their own.
+var announcedKinds = []protocol.Kind{protocol.Tools, protocol.Prompts, protocol.Resources}
+
 // listing is what a connection has listed for one class of client.
 type listing struct {
 	offer bus.Offer
@@ -168,7 +171,7 @@ func (p *Pool) describeFor(ctx context.Context, caller *bus.Caller) (*bus.Manife
 			if ctx.Err() != nil {
 				p.tellWhenOpen(caller)
 			}
-			return nil, p.forCaller(err)
+			return nil, p.forCaller(err, describing)
 		}
 	}
 	*manifest.Offer(era) = known.offer
@@ -182,7 +185,7 @@ func (p *Pool) tellWhenOpen(caller *bus.Caller) {
 	if c := p.conns[p.keyFor(caller, caller.Era())]; c != nil && !c.isOpen() {
 		p.group.Go(func() {
 			if <-c.ready; c.err == nil {
-				p.tellOfLists(caller.Audience, protocol.Tools, protocol.Prompts, protocol.Resources)
+				p.tellOfLists(caller.Audience, announcedKinds...)
 			}
 		})
 	}
@@ -260,6 +263,18 @@ func (p *Pool) tellOfLists(audience bus.Audience, kinds ...protocol.Kind) {
 	for _, kind := range kinds {
 		p.events.Tell(audience, protocol.NewRequest(nil, protocol.Lists[kind].Changed, nil))
 	}
+}
+
+// relist has the lists for everyone read again. Clients hear of it only if they differ.
+func (p *Pool) relist() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, c := range p.conns {
+		if c.key.owner.User == "" {
+			clear(c.listings)
+		}
+	}
+	p.describeAgain()
 }
 
 // describeAgain drops what the pool knows of everyone's lists. It needs the lock.

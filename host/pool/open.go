@@ -230,7 +230,7 @@ func (c *conn) end(ctx context.Context, cause error, lasted time.Duration) {
 	p.forget(c)
 	owner := c.key.owner
 	if c.diverged {
-		p.tellOfLists(owner, protocol.Tools, protocol.Prompts, protocol.Resources)
+		p.tellOfLists(owner, announcedKinds...)
 	}
 	if ctx.Err() != nil {
 		return

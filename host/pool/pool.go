@@ -15,6 +15,7 @@ import (
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/host"
 	"github.com/weft-mcp/weft/host/peer"
+	"github.com/weft-mcp/weft/internal/recent"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -95,18 +96,13 @@ type Pool struct {
 func New(options Options) *Pool {
 	p := &Pool{
 		options: options, watching: make(chan struct{}), conns: map[key]*conn{}, isolation: options.Isolation,
-		fresh: newLRU[key, listing](maxClasses), classes: newLRU[string, string](maxClasses),
-		setbacks: newLRU[bus.Audience, setback](maxRemembered), bereft: newLRU[bus.Audience, struct{}](maxRemembered),
+		fresh: recent.New[key, listing](maxClasses), classes: recent.New[string, string](maxClasses),
+		setbacks: recent.New[bus.Audience, setback](maxRemembered), bereft: recent.New[bus.Audience, struct{}](maxRemembered),
 	}
 	if options.Only != nil {
 		p.lacks[options.Only.Other()] = true
 	}
 	return p
-}
-
-func newLRU[K comparable, V any](size int) *simplelru.LRU[K, V] {
-	cache, _ := simplelru.NewLRU[K, V](size, nil) // It fails only for a size below 1.
-	return cache
 }
 
 // Watch implements host.Backend.
@@ -115,10 +111,20 @@ func (p *Pool) Watch(ctx context.Context, events host.Events) error {
 	close(p.watching)
 	ticker := time.NewTicker(min(max(p.options.IdleTimeout/4, time.Millisecond), 10*time.Second))
 	defer ticker.Stop()
+	// A remote server can change, or be deployed anew, with no way to say so. Edges ask again for each user's own lists.
+	var relist <-chan time.Time
+	if p.options.Remote && !p.options.Personal {
+		relist = time.Tick(remoteListLifetime)
+	}
+	if p.options.Personal {
+		events.Changed(announcedKinds...) // Users' lists may differ from those of the instance before, though the common ones do not.
+	}
 	for {
 		select {
 		case <-ticker.C:
 			p.stopIdle()
+		case <-relist:
+			p.relist()
 		case <-ctx.Done():
 			p.mu.Lock()
 			clear(p.conns) // Whoever takes the lock next sees that the pool has ended, and starts nothing.
@@ -146,7 +152,7 @@ func (p *Pool) Call(ctx context.Context, call *host.Call) (*protocol.Message, er
 	}
 	c, err := p.acquire(ctx, call.Caller, purpose)
 	if err != nil || c == nil {
-		return nil, p.forCaller(err)
+		return nil, p.forCaller(err, purpose)
 	}
 	defer p.release(c, purpose)
 	if purpose == calling && c.era == protocol.Legacy {
@@ -158,18 +164,23 @@ func (p *Pool) Call(ctx context.Context, call *host.Call) (*protocol.Message, er
 // startError is the failure to open a connection. Its text is for the operator alone.
 type startError struct{ error }
 
-func (p *Pool) forCaller(err error) error {
+// forCaller words a startError for a client.
+func (p *Pool) forCaller(err error, why purpose) error {
 	failure, ok := errors.AsType[startError](err)
 	if !ok {
 		return err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.isolation == bus.Shared || errors.Is(failure.error, host.ErrNotStarted) {
+	// Edges try again after ErrNotStarted, until the instance reports a problem. A personal
+	// server has none to report, so it would hold up the lists of all other services.
+	holdsUpLists := why == describing && p.options.Personal
+	if p.isolation == bus.Shared || errors.Is(failure.error, host.ErrNotStarted) && !holdsUpLists {
 		return fmt.Errorf("%w: %w", host.ErrNotStarted, err) // Another instance may do, or this one in a moment.
 	}
 	if coded := protocol.AsError(failure.error); coded.Reason == protocol.Unavailable {
 		return coded
 	}
-	return protocol.Failuref(protocol.Unavailable, "the server cannot start, and the worker's log says why; the call did not run, so try again later")
+	return protocol.Failuref(protocol.Unavailable,
+		"the server cannot start, and the worker's log says why; the call did not run, so try again later")
 }
