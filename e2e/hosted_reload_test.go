@@ -153,3 +153,17 @@ func TestServerThatCannotRunTwiceIsReplacedAfterItsCalls(t *testing.T) {
 		})
 	}
 }
+
+func TestEditOfAPersonalEntryReachesListsThatEdgesKeep(t *testing.T) {
+	t.Parallel()
+	keys := t.TempDir()
+	touch(t, filepath.Join(keys, "ada"))
+	entries := func(denied string) args {
+		return args{"a": quirky(t, args{"deny": denied}, "-needs", filepath.Join(keys, "${user.id}"))}
+	}
+	e, file := hostAll(t, entries("^cwd$"), "--config", testbed.File(t, "weft.yaml", threeKeys))
+	ada := connectUser(t, e.URL+"/mcp", "ada", testbed.Legacy, nil)
+	ada.AwaitTool("a__env")
+	rewriteServers(t, file, entries("^env$"))
+	ada.AwaitTool("a__cwd")
+}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"net/http"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/weft-mcp/weft/internal/testbed"
 	"github.com/weft-mcp/weft/protocol"
+	"github.com/weft-mcp/weft/worker"
 )
 
 var threeKeys = `auth:
@@ -124,4 +126,56 @@ func TestEachClientSeesTheToolsForItsCapabilities(t *testing.T) {
 			assert.Contains(t, clientOf(t, e, service, revision, answering("Ada")).ToolNames(), "elicit", service)
 		}
 	})
+}
+
+func TestPersonalEntryThatCannotStartSaysSo(t *testing.T) {
+	t.Parallel()
+	keys, page := t.TempDir(), serveHTTP(t, http.NotFoundHandler())
+	touch(t, filepath.Join(keys, "ada"))
+	e, _ := hostAll(t, args{
+		"own":    quirky(t, nil, "-needs", filepath.Join(keys, "${user.id}")),
+		"remote": args{"url": "http://" + testbed.Address(t) + "/${user.id}"},
+		"page":   args{"url": page.URL + "/${user.id}"},
+	}, "--config", testbed.File(t, "weft.yaml", threeKeys))
+	e.Await(`(?s)msg=serving.*msg=serving.*msg=serving`)
+	testbed.EachEra(t, func(t *testing.T, revision string) {
+		assert.Equal(t, "x", connectUser(t, e.URL+"/mcp", "ada", revision, nil).Text("own__echo", args{"text": "x"}))
+		bob := connectUser(t, e.URL+"/mcp", "bob", revision, nil)
+		for _, service := range []string{"own", "remote", "page"} {
+			result := bob.Call(service+"__echo", nil)
+			assert.Equal(t, protocol.Unavailable, testbed.ReasonOf(result), service)
+			assert.Contains(t, testbed.TextOf(result), "cannot start", service)
+		}
+	})
+	e.Await(`cannot start for a user.*service=own .*user=bob .*exit status 3`)
+}
+
+func TestIsolatedCallersAreRoutedByToolInARollingDeploy(t *testing.T) {
+	t.Parallel()
+	f := testbed.NewFabric(t)
+	for _, version := range []struct{ name, lacks string }{{"old", "^cwd$"}, {"new", "^env$"}} {
+		entry := quirky(t, args{"isolation": "session", "deny": version.lacks}, "-name", version.name)
+		f.Worker("--servers", testbed.File(t, "mcp.json", serversJSON(t, args{"a": entry}))).Await(`msg=serving`)
+	}
+	url := f.Edge().URL + "/mcp"
+	for range 4 {
+		for tool, version := range map[string]string{"a__env": "old", "a__cwd": "new"} {
+			client := testbed.Connect(t, url, testbed.Legacy, nil)
+			assert.False(t, client.Call(tool, nil).IsError)
+			assert.Equal(t, version, client.Text("a__name", nil), "it stays with its state")
+		}
+		assert.Contains(t, testbed.Connect(t, url, testbed.Legacy, nil).ToolNames(), "a__cwd")
+	}
+}
+
+func TestPerCallerServiceIsRoutedByToolInARollingDeploy(t *testing.T) {
+	t.Parallel()
+	f := testbed.NewFabric(t)
+	f.Serve(newRecorded(t, "old").Server.Server, worker.Options{Service: "a", PerCaller: true})
+	f.Serve(newHosted(t).Server.Server, worker.Options{Service: "a", PerCaller: true})
+	client := testbed.Connect(t, f.Edge().URL+"/mcp", testbed.Modern, nil)
+	assert.Contains(t, client.ToolNames(), "a__count")
+	for i := range 20 {
+		assert.Equal(t, strconv.Itoa(i+1), client.Text("a__count", nil))
+	}
 }

@@ -79,9 +79,13 @@ func isDearer(a, b *catalog.Instance) bool {
 	return costA > costB
 }
 
-// offers reports whether an instance has an entry, as in a rolling deploy some do not.
+// offers reports whether an instance has an entry, as in a rolling deploy some do not. One that only some callers see may be on any.
 func offers(service *catalog.Service, instance *catalog.Instance, entry *catalog.Entry, era protocol.Era) bool {
-	return entry == nil || service.Manifest.PerCaller || instance.Manifest.Listings[era].Lists[entry.Kind].Find(entry.Name) != nil
+	return entry == nil || lists(instance.Manifest, entry, era) || service.Manifest.PerCaller && !lists(service.Manifest, entry, era)
+}
+
+func lists(manifest *catalog.Manifest, entry *catalog.Entry, era protocol.Era) bool {
+	return manifest.Listings[era].Lists[entry.Kind].Find(entry.Name) != nil
 }
 
 // pinned returns the instance that holds the owner's state, or makes that candidate.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/catalog"
+	"github.com/weft-mcp/weft/internal/recent"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -37,26 +38,26 @@ type personalKey struct {
 
 type personalEntry struct {
 	manifest *catalog.Manifest
-	// The entry holds while the service is as it was.
+	// common and announced are the service's, at the time of the fetch.
 	common    *catalog.Manifest
 	announced [3]uint64
 	fetched   time.Time
 }
 
+func (e personalEntry) holdsFor(service *catalog.Service) bool {
+	return e.common == service.Manifest && e.announced == service.Announced && time.Since(e.fetched) < personalLifetime
+}
+
 func newPersonalManifests() *personalManifests {
 	return &personalManifests{
-		byCaller: newLRU[personalKey, personalEntry](maxPersonalManifests),
-		byDigest: newLRU[string, *catalog.Manifest](256),
+		byCaller: recent.New[personalKey, personalEntry](maxPersonalManifests),
+		byDigest: recent.New[string, *catalog.Manifest](256),
 	}
 }
 
-func newLRU[K comparable, V any](size int) *simplelru.LRU[K, V] {
-	cache, _ := simplelru.NewLRU[K, V](size, nil) // It fails only for a size below 1.
-	return cache
-}
-
-// personalManifest falls back on the service's common manifest if it cannot be asked.
-func (v view) personalManifest(ctx context.Context, service *catalog.Service) *catalog.Manifest {
+// personalManifest returns a service's lists for this caller. Where instances differ, it asks one that has the
+// wanted entry, if that is not nil. When none can be asked, it returns the common manifest beside the error.
+func (v view) personalManifest(ctx context.Context, service *catalog.Service, wanted *catalog.Entry) (*catalog.Manifest, error) {
 	p, caller := v.personal, v.caller.onBus()
 	key := personalKey{
 		service.Name, caller.Audience, caller.Revision, string(caller.Capabilities),
@@ -71,44 +72,81 @@ func (v view) personalManifest(ctx context.Context, service *catalog.Service) *c
 	p.mu.Unlock()
 	isDown := !service.DownSince.IsZero()
 	switch {
-	case ok && (isDown || entry.common == service.Manifest && entry.announced == service.Announced && time.Since(entry.fetched) < personalLifetime):
-		return entry.manifest
+	case ok && (isDown || entry.holdsFor(service)):
+		return entry.manifest, nil
 	case isDown:
-		return service.Manifest
+		return service.Manifest, noInstance(service.Name, service)
+	case wanted == nil:
+		wanted = newestRareTool(service, v.caller.era())
 	}
 
-	manifest, err := v.fetchPersonal(ctx, service.Name)
+	manifest, err := v.fetchPersonal(ctx, route{service: service.Name, entry: wanted, repeatable: true})
 	if err != nil {
 		v.log.Debug("cannot get a caller's own lists", "service", service.Name, "cause", err)
-		return service.Manifest
+		return service.Manifest, cannotList(service.Name, err)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.drops == drops { // Otherwise it may be out of date already.
 		p.byCaller.Add(key, personalEntry{manifest, service.Manifest, service.Announced, time.Now()})
 	}
-	return manifest
+	return manifest, nil
 }
 
-func (v view) fetchPersonal(ctx context.Context, service string) (*catalog.Manifest, error) {
+// newestRareTool returns a tool that only some instances have, as in a rolling deploy, or nil.
+// Asking by it shows the caller the new version, and pins an isolated caller there.
+func newestRareTool(service *catalog.Service, era protocol.Era) *catalog.Entry {
+	versions := map[*catalog.Manifest]bool{}
+	for _, instance := range service.Instances {
+		if instance.TakesCalls() {
+			versions[instance.Manifest] = true
+		}
+	}
+	if len(versions) < 2 {
+		return nil
+	}
+	for _, tool := range service.Manifest.Listings[era].Lists[protocol.Tools].Entries {
+		having := 0
+		for version := range versions {
+			if lists(version, tool, era) {
+				having++
+			}
+		}
+		if 0 < having && having < len(versions) {
+			return tool
+		}
+	}
+	return nil
+}
+
+// cannotList words the failure for a call that needed the lists, and so never ran.
+func cannotList(service string, err error) error {
+	cause := protocol.AsError(err)
+	if cause.Code == protocol.CodeUnavailable {
+		return protocol.Failuref(protocol.Unavailable, "%s", cause.Message)
+	}
+	return protocol.Failuref(protocol.Unavailable, "the service %q has not listed what it offers you; the call did not run, so try again later", service)
+}
+
+func (v view) fetchPersonal(ctx context.Context, from route) (*catalog.Manifest, error) {
 	ctx, cancel := context.WithTimeout(ctx, personalTimeout)
 	defer cancel()
 	request := protocol.NewRequest([]byte("1"), bus.MethodDescribe, nil)
-	response, err := v.forward(ctx, v.caller, route{service: service, repeatable: true}, request, noSink{})
+	response, err := v.forward(ctx, v.caller, from, request, noSink{})
 	if err == nil {
 		err = response.Err()
 	}
 	if err != nil {
 		return nil, err
 	}
-	p, key := v.personal, service+" "+protocol.Digest(response.Result)
+	p, key := v.personal, from.service+" "+protocol.Digest(response.Result)
 	p.mu.Lock()
 	manifest, ok := p.byDigest.Get(key)
 	p.mu.Unlock()
 	if ok {
 		return manifest, nil
 	}
-	if manifest, err = catalog.ParseManifest(service, response.Result); err != nil {
+	if manifest, err = catalog.ParseManifest(from.service, response.Result); err != nil {
 		return nil, err
 	}
 	p.mu.Lock()

@@ -19,9 +19,13 @@ func (v view) resolveName(ctx context.Context, kind protocol.Kind, name string) 
 	if name == "" {
 		return nil, protocol.Errorf(protocol.CodeInvalidParams, `the params need the "name" of a %s, as a string`, noun)
 	}
-	if entry := v.find(ctx, kind, name); entry != nil && v.permits(entryItem(entry)) && v.show(entry).name == name {
+	entry, unlisted := v.find(ctx, kind, name)
+	if entry != nil && v.permits(entryItem(entry)) && v.show(entry).name == name {
 		v.caller.subject.service, v.caller.subject.name = entry.Service, entry.Name
 		return entry, nil
+	}
+	if unlisted != nil {
+		return nil, unlisted
 	}
 	if service := v.snapshot.Service(protocol.ServiceOf(name)); v.isMerged() && service != nil && service.Manifest == nil && v.mayKnow(service) {
 		v.caller.subject.service = service.Name
@@ -36,19 +40,32 @@ func (v view) resolveName(ctx context.Context, kind protocol.Kind, name string) 
 }
 
 // find returns the entry that a name could stand for, whatever the rules say of it.
-func (v view) find(ctx context.Context, kind protocol.Kind, name string) *catalog.Entry {
+// An error says that the caller's own lists could not be had, so that the entry is from the common ones.
+func (v view) find(ctx context.Context, kind protocol.Kind, name string) (*catalog.Entry, error) {
 	owner, own, isOwn := v.selection.Renamed(name)
 	if !isOwn {
 		owner, own, isOwn = cmp.Or(v.caller.Endpoint.Service, protocol.ServiceOf(name)), name, !v.isMerged()
 	}
-	switch service := v.service(owner); {
-	case service == nil:
-		return nil
-	case isOwn:
-		return v.listing(ctx, service).Lists[kind].Find(own)
-	default:
-		return v.listing(ctx, service).Lists[kind].FindMerged(name)
+	service := v.service(owner)
+	if service == nil {
+		return nil, nil
 	}
+	in := func(manifest *catalog.Manifest) *catalog.Entry {
+		list := manifest.Listings[v.caller.era()].Lists[kind]
+		if isOwn {
+			return list.Find(own)
+		}
+		return list.FindMerged(name)
+	}
+	common := in(service.Manifest)
+	if !service.Manifest.PerCaller {
+		return common, nil
+	}
+	personal, err := v.personalManifest(ctx, service, common)
+	if err != nil {
+		v.caller.subject.service = service.Name
+	}
+	return in(personal), err
 }
 
 // suggest returns a phrase with up to three names that are close to a wrong one, or "".

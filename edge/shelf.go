@@ -5,6 +5,7 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
+	"github.com/weft-mcp/weft/internal/recent"
 	"github.com/weft-mcp/weft/policy"
 	"github.com/weft-mcp/weft/protocol"
 )
@@ -28,7 +29,7 @@ type shelfKey struct {
 	what      string
 }
 
-func newShelf() *shelf { return &shelf{items: newLRU[shelfKey, func() any](shelfSize)} }
+func newShelf() *shelf { return &shelf{items: recent.New[shelfKey, func() any](shelfSize)} }
 
 // shelved returns what render makes for the view, which runs once however many
 // callers ask at a time. What must name all else that the result depends on.

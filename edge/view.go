@@ -138,7 +138,8 @@ func (v view) services() []*catalog.Service {
 // manifest returns the service's manifest for this caller.
 func (v view) manifest(ctx context.Context, service *catalog.Service) *catalog.Manifest {
 	if service.Manifest.PerCaller {
-		return v.personalManifest(ctx, service)
+		manifest, _ := v.personalManifest(ctx, service, nil) // The common one stands in, so that one service fails no list.
+		return manifest
 	}
 	return service.Manifest
 }
