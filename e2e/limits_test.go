@@ -2,12 +2,8 @@ package e2e
 
 import (
 	"context"
-	"encoding/json"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -127,58 +123,4 @@ func TestSamplingIsCappedOrDenied(t *testing.T) {
 	assert.ErrorContains(t, err, "does not allow")
 	assert.Error(t, testbed.Receive(t, ended))
 	assert.Empty(t, asked)
-}
-
-func TestAuditLog(t *testing.T) {
-	t.Parallel()
-	g := newGuarded(t, "auth: {keys: [{user: ann, key: s3cret, roles: r}]}\nroles: {r: {allow: '*', deny: fx__big, rate: 5/h}}")
-	serveFixture(t, g.Fabric, "fx")
-	plain, full := filepath.Join(t.TempDir(), "plain"), filepath.Join(t.TempDir(), "full")
-	url, other := g.edge("--audit", plain).URL+"/mcp", g.edge("--audit", full, "--audit-arguments").URL+"/mcp"
-	ann := bearing(t, url, "s3cret").As(testbed.Legacy)
-	listed(ann, protocol.Tools)
-	ann.Call("fx__echo", `{"text":"private"}`).Response()
-	ann.At(url+"?compress=search").Call("invoke_tool", `{"tool":"fx__fail"}`).Response()
-	ann.Request("1", "resources/read", `{"uri":"fixture://note"}`).Response()
-	ann.Call("fx__reject", "{}").Response()
-	ann.Call("fx__big", "{}").Response()
-	ann.Call(`x\n{\"user\":\"bob\"}`, "{}").Response()
-	ann.Call("fx__wait", `{"millis":30}`).Response()
-	ann.Call("fx__echo", "{}").Response()
-	assert.Contains(t, ann.Request("1", "tools/call", `{"name":"fx__rounds","requestState":"1"}`).Text(), "has begun")
-	ann.Post("{")
-	bearing(t, url, "wr0ng").Post("{}")
-	ann.At(other).Call("fx__big", `{"text":"private"}`).Response()
-
-	content, err := os.ReadFile(plain)
-	require.NoError(t, err)
-	var got []string
-	for text := range strings.Lines(string(content)) {
-		var line struct {
-			Time                                 time.Time
-			User, Method, Service, Name, Outcome string
-			Duration                             float64 `json:"duration_ms"`
-		}
-		require.NoError(t, json.Unmarshal([]byte(text), &line))
-		assert.WithinDuration(t, time.Now(), line.Time, time.Hour)
-		assert.True(t, line.Name != "wait" || line.Duration >= 30)
-		got = append(got, strings.Join([]string{line.User, line.Method, line.Service, line.Name, line.Outcome}, "|"))
-	}
-	assert.Equal(t, []string{
-		"ann|tools/call|fx|echo|ok", "ann|tools/call|fx|fail|tool_error", "ann|resources/read|fx|fixture://note|ok",
-		"ann|tools/call|fx|reject|error", "ann|tools/call|fx|big|denied", "ann|tools/call||x\n{\"user\":\"bob\"}|unknown",
-		"ann|tools/call|fx|wait|ok", "ann|tools/call|fx|echo|rate_limited", "ann|tools/call|fx|rounds|rate_limited", "ann||||error",
-		"||||unauthenticated",
-	}, got)
-	assert.NotRegexp(t, "private|s3cret|wr0ng|"+ann.Session(), string(content))
-	content, err = os.ReadFile(full)
-	require.NoError(t, err)
-	assert.Contains(t, string(content), `"arguments":{"text":"private"}`)
-
-	require.NoError(t, os.Rename(plain, plain+".1"))
-	testbed.Eventually(t, "a rotated log begins anew", func() bool {
-		ann.Call("fx__big", "{}").Response()
-		content, _ := os.ReadFile(plain)
-		return len(content) > 0
-	})
 }

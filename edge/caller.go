@@ -3,6 +3,7 @@ package edge
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 
 	"github.com/weft-mcp/weft/bus"
@@ -76,6 +77,9 @@ func (noSink) Idle()                                {}
 
 var errSessionEnded = protocol.Errorf(protocol.CodeNoSession, "this session has ended or never began; send initialize to start a new one")
 
+// errOthersSession reads like errSessionEnded to the client. Only the record tells them apart.
+var errOthersSession = fmt.Errorf("%w", errSessionEnded)
+
 // Attach sets the caller's session. It fails with protocol.CodeNoSession if the
 // session certainly is not this caller's, and as unavailable if the store cannot say.
 func (e *Edge) Attach(ctx context.Context, caller *Caller, sessionID string) error {
@@ -84,8 +88,7 @@ func (e *Edge) Attach(ctx context.Context, caller *Caller, sessionID string) err
 		return storeFailure(err)
 	}
 	if session.User != caller.Identity.User {
-		e.refused(caller, Record{Outcome: Denied, Detail: "the session is another user's"})
-		return errSessionEnded
+		return errOthersSession
 	}
 	if session.Endpoint != caller.Endpoint.String() {
 		return errSessionEnded

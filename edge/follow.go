@@ -32,7 +32,6 @@ func (e *Edge) Follow(ctx context.Context, caller *Caller, lastEventID string, s
 	}
 	ctx, s, err := e.openStream(ctx, caller, sink)
 	if err != nil {
-		e.refused(caller, Record{Outcome: Outcome(protocol.AsError(err).Reason), Detail: "too many streams"})
 		return nil, err
 	}
 	defer s.close()

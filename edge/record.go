@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/http"
 	"time"
 
 	"github.com/weft-mcp/weft/protocol"
@@ -17,10 +18,10 @@ type Observer func(Record)
 type Record struct {
 	Began    time.Time
 	Duration time.Duration
-	// User is empty if the token was refused.
+	// User is empty if the request was refused before its token was accepted.
 	User     string
 	Endpoint Endpoint
-	// Route stands in for Endpoint in a request to the admin API, whose Method is HTTP's.
+	// Route stands in for Endpoint in a request that is not MCP, or not yet, and whose Method is HTTP's.
 	Route  string
 	Method string
 	// Service and Name are what the request was for, by the server's own name or URI.
@@ -29,7 +30,7 @@ type Record struct {
 	// Via names the calls that this one is made from, outermost first.
 	Via     []string
 	Outcome Outcome
-	// Detail says why the fabric refused a token, a session or a stream. It never holds a secret.
+	// Detail says why the fabric refused what never became a request, such as a token or a header. It never holds a secret.
 	Detail string
 	// Failure is the error that the client was told, less the secrets that a worker knows. It may quote arguments.
 	Failure string
@@ -102,9 +103,26 @@ func (e *Edge) finished(ctx context.Context, began time.Time, caller *Caller, re
 	e.observe(record)
 }
 
-// Unread records a message that a transport could not take in, as for its size.
-func (e *Edge) Unread(caller *Caller, err error) {
-	e.refused(caller, Record{Outcome: Outcome(protocol.OutcomeOf(nil, err)), Detail: "the message could not be read"})
+// Rejected records that a transport has answered a client with an error of its own, or of Attach or
+// Follow. The message may be nil. Handle records the requests that it gets.
+func (e *Edge) Rejected(caller *Caller, message *protocol.Message, err error) {
+	failure := protocol.AsError(err)
+	record := Record{Outcome: Outcome(protocol.OutcomeOf(nil, err)), Detail: failure.Message}
+	if message != nil {
+		record.Method = message.Method
+		record.Name, _ = message.Target()
+	}
+	if errors.Is(err, errOthersSession) {
+		record.Outcome, record.Detail = Denied, "the session is another user's"
+	} else if failure.Code == protocol.CodeNoSession || failure.Code == protocol.CodeNoEndpoint {
+		record.Outcome = Unknown
+	}
+	e.refused(caller, record)
+}
+
+// Forbade records that the port has turned an HTTP request away, for its source or its user. The user is empty if not yet known.
+func (e *Edge) Forbade(r *http.Request, user, why string) {
+	e.observe(Record{Began: time.Now(), User: user, Route: r.URL.Path, Method: r.Method, Outcome: Denied, Detail: why})
 }
 
 // refused records a refusal that is not the response to a client's request. The record needs only what was refused, and why.

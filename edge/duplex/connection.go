@@ -121,19 +121,25 @@ func (c *connection) read() error {
 		data, err := c.link.Read(c.life)
 		if errors.Is(err, protocol.ErrTooLarge) {
 			// Its id is unknown, so only the end of the connection frees the client that waits for it.
-			c.respond(new(protocol.Message).Fail(err))
+			c.respond(c.reject(new(protocol.Message), err))
 		}
 		if err != nil {
 			return err
 		}
 		if data, err = protocol.Validate(data); err != nil {
-			c.respond(new(protocol.Message).Fail(err))
+			c.respond(c.reject(new(protocol.Message), err))
 		} else if protocol.IsArray(data) {
 			c.takeBatch(data)
 		} else {
 			c.take(data, c.respond)
 		}
 	}
+}
+
+// reject returns the response to a message that Handle will not see, and records it.
+func (c *connection) reject(message *protocol.Message, err error) *protocol.Message {
+	c.edge.Rejected(c.newCaller(), message, err)
+	return message.Fail(err)
 }
 
 func (c *connection) respond(response *protocol.Message) {

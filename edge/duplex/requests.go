@@ -49,10 +49,10 @@ func (c *connection) take(data []byte, respond func(*protocol.Message)) {
 	share := int64(max(len(data), room/maxRequests))
 	switch {
 	case err != nil:
-		respond(message.Fail(err))
+		respond(c.reject(message, err))
 	case message.IsRequest():
 		if err := c.startRequest(message, share, respond); err != nil {
-			respond(message.Fail(err))
+			respond(c.reject(message, err))
 		}
 	case message.Method == protocol.NotifyCancelled:
 		c.cancel(message.Params.Get("requestId"))
@@ -126,7 +126,7 @@ func (c *connection) release(r *request, share int64) {
 func (c *connection) handle(ctx context.Context, s *session, message *protocol.Message, sink edge.Sink) *protocol.Message {
 	caller, err := c.attach(ctx, s)
 	if err != nil {
-		return message.Fail(err)
+		return c.reject(message, err)
 	}
 	return c.edge.Handle(ctx, caller, message, sink)
 }
@@ -164,7 +164,7 @@ func (c *connection) takeBatch(data []byte) {
 		err = protocol.CheckBatches(c.session.revision)
 	}
 	if err != nil {
-		c.respond(new(protocol.Message).Fail(err))
+		c.respond(c.reject(new(protocol.Message), err))
 		return
 	}
 	var mu sync.Mutex

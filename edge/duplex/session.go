@@ -74,7 +74,7 @@ func (c *connection) initialize(r *request, respond func(*protocol.Message)) {
 
 // follow opens the standing stream again whenever it ends, as a client of Streamable HTTP would.
 func (c *connection) follow(s *session) {
-	for {
+	for wasRefused := false; ; {
 		caller, err := c.attach(s.ctx, s)
 		if err == nil {
 			_, err = c.edge.Follow(s.ctx, caller, s.lastEventID, s)
@@ -82,7 +82,10 @@ func (c *connection) follow(s *session) {
 		s.opened()
 		if err != nil && protocol.AsError(err).Code == protocol.CodeNoSession {
 			c.end(err)
+		} else if err != nil && !wasRefused && s.ctx.Err() == nil {
+			c.edge.Rejected(caller, nil, err) // One record will do for the retries too.
 		}
+		wasRefused = err != nil
 		select {
 		case <-time.After(reopenAfter):
 		case <-s.ctx.Done():

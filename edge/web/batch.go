@@ -54,10 +54,11 @@ func (r *request) handleElement(ctx context.Context, element []byte, batch *batc
 	if err == nil && message.Method == protocol.MethodInitialize {
 		err = protocol.Errorf(protocol.CodeInvalidRequest, "initialize cannot be part of a batch")
 	}
+	caller := r.caller
 	if err != nil {
+		r.edge.Rejected(&caller, message, err)
 		return message.Fail(err)
 	}
-	caller := r.caller
 	response := r.edge.Handle(ctx, &caller, message, batch)
 	if !message.IsRequest() {
 		return nil

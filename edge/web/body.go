@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"io"
 	"mime"
-	"net/http"
 
 	"github.com/weft-mcp/weft/protocol"
 )
@@ -15,7 +14,7 @@ func (r *request) readJSON() (body []byte, release func(), ok bool) {
 	if contentType := r.Header.Get("Content-Type"); contentType != "application/json" {
 		// A page of another origin can POST any other type, or none, with no preflight.
 		if mediaType, _, _ := mime.ParseMediaType(contentType); mediaType != "application/json" && (contentType != "" || r.Header.Get("Origin") != "") {
-			refuse(r.w, http.StatusUnsupportedMediaType, nil, protocol.Errorf(protocol.CodeInvalidRequest, "the Content-Type must be application/json"))
+			r.refuse(nil, errNotJSON)
 			return nil, nil, false
 		}
 	}
@@ -25,7 +24,6 @@ func (r *request) readJSON() (body []byte, release func(), ok bool) {
 	}
 	if err != nil {
 		release()
-		r.edge.Unread(&r.caller, err)
 		r.refuse(nil, err)
 		return nil, nil, false
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/weft-mcp/weft/edge"
 	"github.com/weft-mcp/weft/internal/loopback"
 	"github.com/weft-mcp/weft/protocol"
 )
@@ -20,16 +21,20 @@ type guard struct {
 func newGuard(hosts, origins []string) (*guard, error) {
 	g := &guard{}
 	for _, host := range hosts {
-		if host = strings.TrimSpace(host); strings.Contains(host, "/") {
-			return nil, fmt.Errorf("the allowed host %q must be a name such as mcp.example.com", host)
+		// "*example.com" would also cover the names of strangers, such as evilexample.com.
+		if host = strings.TrimSpace(host); host != "*" && strings.ContainsAny(strings.TrimPrefix(host, "*."), "/*") {
+			return nil, fmt.Errorf("the allowed host %q must be a name such as mcp.example.com or *.example.com", host)
 		}
 		g.hosts = append(g.hosts, hostname(host))
 	}
 	for _, origin := range origins {
 		origin = strings.ToLower(strings.TrimSuffix(strings.TrimSpace(origin), "/"))
-		if parsed, err := url.Parse(origin); origin != "*" && (err != nil || parsed.Host == "" || parsed.Path != "") {
+		page, err := url.Parse(origin)
+		if origin != "*" && (err != nil || page.Host == "" || page.Path != "" || strings.Contains(origin, "*")) {
 			return nil, fmt.Errorf("the allowed origin %q must look like https://app.example.com", origin)
 		}
+		// A browser leaves out the default port.
+		origin = strings.TrimSuffix(origin, map[string]string{"http": ":80", "https": ":443"}[page.Scheme])
 		g.origins = append(g.origins, origin)
 	}
 	return g, nil
@@ -50,27 +55,40 @@ func (g *guard) allowsHost(host string) bool {
 	})
 }
 
-// admit answers a preflight, or a request that must not go on, and then returns false.
-func (g *guard) admit(w http.ResponseWriter, r *http.Request) bool {
+// check fails for a request that must not go on. Otherwise it says whether the request is from a page that gets CORS headers.
+func (g *guard) check(r *http.Request) (isCrossOrigin bool, err error) {
 	host := hostname(r.Host)
 	if !g.allowsHost(host) {
-		refuse(w, http.StatusForbidden, nil, protocol.Errorf(protocol.CodeInvalidRequest, "the Host %.200q is not allowed; add it to --allowed-hosts", host))
-		return false
+		return false, fmt.Errorf("the Host %.200q is not allowed; add it to --allowed-hosts", host)
 	}
 	origin := strings.ToLower(r.Header.Get("Origin"))
 	if origin == "" {
-		return true
+		return false, nil
 	}
 	if slices.Contains(g.origins, origin) || slices.Contains(g.origins, "*") {
-		return allowCORS(w, r)
+		return true, nil
 	}
-	if page, err := url.Parse(origin); err == nil && (strings.EqualFold(page.Host, r.Host) || loopback.Host(host) && loopback.Host(page.Hostname())) {
-		return true
+	page, err := url.Parse(origin)
+	if err == nil && (strings.EqualFold(page.Host, r.Host) || loopback.Host(host) && loopback.Host(page.Hostname())) {
+		return false, nil
 	}
-	refuse(w, http.StatusForbidden, nil, protocol.Errorf(protocol.CodeInvalidRequest, "the Origin %.200q is not allowed; add it to --allowed-origins", origin))
+	return false, fmt.Errorf("the Origin %.200q is not allowed; add it to --allowed-origins", origin)
+}
+
+// admit answers a preflight, or a request that must not go on, and then returns false. The edge is nil while it starts.
+func (g *guard) admit(w http.ResponseWriter, r *http.Request, e *edge.Edge) bool {
+	isCrossOrigin, err := g.check(r)
+	if err == nil {
+		return !isCrossOrigin || allowCORS(w, r)
+	}
+	if e != nil {
+		e.Forbade(r, "", err.Error())
+	}
+	refuse(w, http.StatusForbidden, nil, protocol.Errorf(protocol.CodeInvalidRequest, "%v", err))
 	return false
 }
 
+// allowCORS returns false if the request was a preflight, which it has answered.
 func allowCORS(w http.ResponseWriter, r *http.Request) bool {
 	header := w.Header()
 	header.Set("Access-Control-Allow-Origin", r.Header.Get("Origin"))

@@ -98,10 +98,11 @@ type request struct {
 // admitted checks the Host and the Origin, and that the edge has started.
 func (s *Server) admitted(serve func(http.ResponseWriter, *http.Request, *edge.Edge)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		if !s.guard.admit(w, r) {
+		e := s.edge.Load()
+		if !s.guard.admit(w, r, e) {
 			return
 		}
-		if e := s.edge.Load(); e != nil {
+		if e != nil {
 			serve(w, r, e)
 		} else {
 			refuse(w, http.StatusServiceUnavailable, nil, errStarting)

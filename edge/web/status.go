@@ -1,6 +1,7 @@
 package web
 
 import (
+	"errors"
 	"net/http"
 
 	"github.com/weft-mcp/weft/protocol"
@@ -33,11 +34,15 @@ func (r *request) statusOf(message, response *protocol.Message) int {
 	return http.StatusOK
 }
 
+var errNotJSON = protocol.Errorf(protocol.CodeInvalidRequest, "the Content-Type must be application/json")
+
 // refusalStatus returns the status for a message that was not accepted at all.
 func refusalStatus(err *protocol.Error) int {
 	switch reason := protocol.Reason(err.Data.Text("reason")); {
 	case err.Code == protocol.CodeNoSession, err.Code == protocol.CodeNoEndpoint, err.Code == protocol.CodeMethodNotFound:
 		return http.StatusNotFound
+	case errors.Is(err, errNotJSON):
+		return http.StatusUnsupportedMediaType
 	case reason == protocol.TooLarge:
 		return http.StatusRequestEntityTooLarge
 	case reason == protocol.RateLimited:
@@ -48,8 +53,9 @@ func refusalStatus(err *protocol.Error) int {
 	return http.StatusBadRequest
 }
 
-// refuse answers a message, which may be nil, that never reached the edge.
+// refuse answers and records a message, which may be nil, that Handle will not see.
 func (r *request) refuse(message *protocol.Message, err error) {
+	r.edge.Rejected(&r.caller, message, err)
 	var id []byte
 	if message != nil {
 		id = message.ID

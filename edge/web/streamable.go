@@ -154,9 +154,12 @@ func (r *request) get() {
 			r.finish(ctx, out, response, http.StatusOK)
 			return
 		}
-		if err != nil && !out.streaming && refusalStatus(protocol.AsError(err)) != http.StatusServiceUnavailable {
-			r.refuse(nil, err)
-			return
+		if err != nil && !out.streaming {
+			if refusalStatus(protocol.AsError(err)) != http.StatusServiceUnavailable {
+				r.refuse(nil, err)
+				return
+			}
+			r.edge.Rejected(&r.caller, nil, err)
 		}
 	} else {
 		// Some clients end their session over one 503 here, so they get a stream that asks them back.

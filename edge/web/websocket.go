@@ -27,7 +27,8 @@ func serveWebSocket(r *request) {
 	// The guard has checked the Origin, by the same rules as for every other transport.
 	conn, err := websocket.Accept(r.w, r.Request, &websocket.AcceptOptions{Subprotocols: []string{"mcp"}, InsecureSkipVerify: true})
 	if err != nil {
-		return // Accept has answered.
+		r.edge.Rejected(&r.caller, nil, err) // Accept has answered.
+		return
 	}
 	conn.SetReadLimit(protocol.MaxMessageSize)
 	// The HTTP server neither waits for this connection nor closes it; the hub does.
