@@ -1,6 +1,7 @@
 package peer
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -123,15 +124,21 @@ func (p *Peer) listAll(ctx context.Context, call *host.Call, list protocol.List,
 		if size += len(page); size > protocol.MaxMessageSize {
 			return nil, protocol.ErrTooLarge
 		}
+		// Some servers end with an empty cursor, which leads back to the first page.
+		isRepeat := first != nil && bytes.Equal(page.Get(list.Field), first.Get(list.Field)) && params.Text("cursor") == ""
 		if first == nil {
 			first = page
 		}
-		entries = slices.AppendSeq(entries, protocol.Elements(page.Get(list.Field)))
-		cursor := page.Text("nextCursor")
-		if cursor == "" || cursor == params.Text("cursor") {
+		if !isRepeat {
+			entries = slices.AppendSeq(entries, protocol.Elements(page.Get(list.Field)))
+		}
+		cursor := page.Get("nextCursor")
+		// Only the modern era says that an empty cursor is one.
+		hasMore := protocol.IsString(cursor) && (protocol.Text(cursor) != "" || p.era() == protocol.Modern)
+		if isRepeat || !hasMore || bytes.Equal(cursor, params.Get("cursor")) {
 			return first.Without("nextCursor").With(list.Field, protocol.Array(entries)), nil
 		}
-		params = params.WithText("cursor", cursor)
+		params = params.With("cursor", cursor)
 	}
 	return nil, fmt.Errorf("the list has more than %d pages", maxPages)
 }

@@ -61,6 +61,7 @@ type pending struct {
 	failure  error
 	// acknowledged is set for subscriptions/listen, which never owns a question or a log line.
 	acknowledged chan protocol.Object
+	isHello      bool
 	// subject is set for a call that takes turns.
 	subject string
 
@@ -145,7 +146,8 @@ func (p *Peer) Request(ctx context.Context, call *host.Call, method string, para
 }
 
 func (p *Peer) request(ctx context.Context, call *host.Call, method string, params protocol.Object) (protocol.Object, error) {
-	response, err := p.exchange(ctx, protocol.NewRequest(nil, method, params), &pending{call: call})
+	isHello := method == protocol.MethodInitialize || method == protocol.MethodDiscover
+	response, err := p.exchange(ctx, protocol.NewRequest(nil, method, params), &pending{call: call, isHello: isHello})
 	if err != nil {
 		return nil, err
 	}

@@ -22,6 +22,9 @@ const (
 // withdraw cancels a request. Servers need not answer one that was cancelled.
 func (p *Peer) withdraw(number int64, waiting *pending, grace time.Duration) {
 	defer p.unregister(number)
+	if waiting.isHello {
+		return // MCP forbids cancelling initialize, and a legacy server that ignored server/discover expects that next.
+	}
 	ctx, cancel := context.WithTimeout(p.ctx, grace)
 	defer cancel()
 	params := protocol.Object(nil).With("requestId", strconv.AppendInt(nil, number, 10))
@@ -142,6 +145,8 @@ func (p *Peer) receiveNotification(ctx context.Context, message *protocol.Messag
 			default:
 			}
 		}
+		return
+	case message.Method == protocol.NotifyCancelled && p.endSubscription(message.Params.Get("requestId")):
 		return
 	case message.Method == protocol.NotifyCancelled:
 		p.closeQuestion(protocol.IDKey(message.Get("requestId")))

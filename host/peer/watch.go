@@ -11,6 +11,8 @@ import (
 	"github.com/weft-mcp/weft/protocol"
 )
 
+var errSubscriptionEnded = errors.New("the server ended the subscription")
+
 // watch is one subscription at the server, shared by all calls that follow its URI.
 type watch struct {
 	calls  map[*host.Call]bool // true once the call was told that it is watching
@@ -123,9 +125,19 @@ func (p *Peer) listen(ctx context.Context, call *host.Call, params protocol.Obje
 	case err = <-ended:
 	}
 	if err == nil {
-		err = errors.New("the server ended the subscription")
+		err = errSubscriptionEnded
 	}
 	return err
+}
+
+// endSubscription takes a modern server's cancel of a subscriptions/listen, and reports whether the id was that of one.
+func (p *Peer) endSubscription(id []byte) bool {
+	waiting := p.find(id)
+	isListening := waiting != nil && waiting.acknowledged != nil
+	if isListening {
+		p.Fail(id, errSubscriptionEnded)
+	}
+	return isListening
 }
 
 // ListenForChanges makes a modern server announce list changes, which a legacy
