@@ -25,6 +25,7 @@ type protected struct {
 	mu                         sync.Mutex
 	issued                     int
 	access, refresh, challenge string
+	scope                      string // of the last request for a token
 }
 
 func newProtected(t *testing.T) *protected {
@@ -34,7 +35,7 @@ func newProtected(t *testing.T) *protected {
 	document := func(pattern string, status int, content args) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, _ *http.Request) { writeDocument(w, status, content) })
 	}
-	document("/resource", http.StatusOK, args{"resource": g.url, "authorization_servers": []string{base}})
+	document("/resource", http.StatusOK, args{"resource": g.url, "authorization_servers": []string{base}, "scopes_supported": []string{"read", "admin"}})
 	document("/register", http.StatusCreated, args{"client_id": "registered", "token_endpoint_auth_method": "none"})
 	document("/.well-known/oauth-authorization-server", http.StatusOK, args{
 		"issuer": base, "authorization_endpoint": base + "/authorize", "token_endpoint": base + "/token", "registration_endpoint": base + "/register",
@@ -80,6 +81,7 @@ func (g *protected) issue(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	g.issued++
+	g.scope = r.FormValue("scope")
 	g.access, g.refresh = fmt.Sprint("access-token-", g.issued), fmt.Sprint("refresh-token-", g.issued)
 	writeDocument(w, http.StatusOK, args{"access_token": g.access, "refresh_token": g.refresh, "token_type": "Bearer", "expires_in": 3600})
 }
@@ -141,4 +143,15 @@ func TestClientCredentialsNeedNoPerson(t *testing.T) {
 	g.expire()
 	assert.NotEqual(t, first, client.Text("right__header", args{"text": "Authorization"}))
 	assert.NotContains(t, w.Output(), "-secret")
+}
+
+func TestClientCredentialsAskOnlyForTheEntrysScopes(t *testing.T) {
+	t.Parallel()
+	g := newProtected(t)
+	entry := args{"url": g.url, "oauth": args{"client_id": "robot", "client_secret": "right-secret", "scopes": []string{"read"}}}
+	file := testbed.File(t, "mcp.json", serversJSON(t, args{"a": entry}))
+	workerAt(t, t.TempDir(), "--nats", testbed.NewFabric(t).NATS, "--servers", file).Await(`msg=serving`)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	assert.Equal(t, "read", g.scope)
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -24,7 +26,7 @@ type Account struct {
 	Name, URL string
 	// ClientID and ClientSecret name a client that is registered already. With both, and no sign-in, it signs in as itself.
 	ClientID, ClientSecret string
-	// Scopes, if set, replace those that the server suggests for a sign-in.
+	// Scopes, if set, replace those that the server suggests.
 	Scopes []string
 	// CallbackPort is where a sign-in's browser comes back to, or 0 for any port.
 	CallbackPort int
@@ -119,6 +121,12 @@ func (a *Account) signInAsClient(ctx context.Context, refusal *http.Response) er
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, a.URL, nil)
 	if err != nil {
 		return errors.New("its URL names no one resource")
+	}
+	if len(a.Scopes) > 0 {
+		// The handler has no setting for scopes. It takes those of the first challenge that names any.
+		const challenges = "Www-Authenticate"
+		own := fmt.Sprintf("Bearer scope=%q", strings.Join(a.Scopes, " "))
+		refusal.Header[challenges] = slices.Insert(refusal.Header[challenges], 0, own)
 	}
 	if err := handler.Authorize(ctx, request, refusal); err != nil {
 		return err

@@ -81,3 +81,15 @@ func (a *Account) update(ctx context.Context, next func() (*grant, error)) (*gra
 	}
 	return updated, err
 }
+
+// Logout removes the stored sign-in, if there is one.
+func (a *Account) Logout() error {
+	path, err := a.path()
+	if err == nil {
+		err = os.Remove(path)
+	}
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	return err
+}
