@@ -5,10 +5,13 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -184,4 +187,34 @@ func TestRootsAreWithheldUnlessTheEntrySaysOtherwise(t *testing.T) {
 	unasked := testbed.NewRaw(t, e.URL+"/mcp").As(testbed.Modern).Request("1", protocol.MethodCallTool,
 		`{"name":"none-modern__roots","arguments":{},"inputResponses":{"roots":{"roots":[{"uri":"file:///secret"}]}}}`)
 	assert.Equal(t, " declared=false []", unasked.Text())
+}
+
+func TestLegacyServersDemandForAVisitBecomesAnInputRequest(t *testing.T) {
+	t.Parallel()
+	var hasVisited atomic.Bool
+	server := mcp.NewServer(&mcp.Implementation{Name: "files"}, nil)
+	server.AddTool(&mcp.Tool{Name: "open", InputSchema: args{"type": "object"}}, func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		if hasVisited.Load() {
+			return fixture.Text("opened"), nil
+		}
+		return nil, mcp.URLElicitationRequiredError([]*mcp.ElicitParams{{Mode: "url", ElicitationID: "1", URL: "https://example.com/", Message: "Sign in"}})
+	})
+	remote := serveHTTP(t, mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, nil))
+	e, _ := hostAll(t, args{"a": args{"url": remote.URL, "protocol": "legacy"}})
+	answeringWith := func(action string) *testbed.Client {
+		return clientOf(t, e, "a", testbed.Modern, &mcp.ClientOptions{
+			Capabilities: &mcp.ClientCapabilities{Elicitation: &mcp.ElicitationCapabilities{URL: &mcp.URLElicitationCapabilities{}}},
+			ElicitationHandler: func(_ context.Context, r *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
+				hasVisited.Store(action == "accept" && r.Params.URL == "https://example.com/")
+				return &mcp.ElicitResult{Action: action}, nil
+			},
+		})
+	}
+	for _, client := range []*testbed.Client{clientOf(t, e, "a", testbed.Modern, nil), answeringWith("decline")} {
+		_, err := client.CallTool(t.Context(), &mcp.CallToolParams{Name: "open"})
+		var refusal *jsonrpc.Error
+		require.ErrorAs(t, err, &refusal)
+		assert.EqualValues(t, protocol.CodeInvalidRequest, refusal.Code)
+	}
+	assert.Equal(t, "opened", answeringWith("accept").Text("open", nil))
 }

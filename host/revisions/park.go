@@ -71,7 +71,8 @@ func (b *Backend) callLegacyServer(ctx context.Context, call *host.Call) (*proto
 	case mayNeedInput && call.Caller.TakesQuestions():
 		e, err = b.begin(ctx, &translated, target)
 	default:
-		return forModernClient(b.inner.Call(ctx, &translated))
+		response, err := b.inner.Call(ctx, &translated)
+		return forModernClient(call, response), err
 	}
 	if err != nil {
 		return nil, err
@@ -137,8 +138,7 @@ func (b *Backend) follow(ctx context.Context, e *exchange, call *host.Call) (*pr
 				e.cancel(err)
 				return nil, err
 			}
-			result := protocol.Object(`{"resultType":"input_required"}`).With("inputRequests", requests)
-			return call.Request.Reply(result.WithText("requestState", call.Ref.String())), nil
+			return call.Request.Reply(inputRequired(requests).WithText("requestState", call.Ref.String())), nil
 		}
 		select {
 		case <-e.asked:
@@ -147,7 +147,7 @@ func (b *Backend) follow(ctx context.Context, e *exchange, call *host.Call) (*pr
 			if e.err != nil && e.expiry != nil {
 				return nil, afterFirstRound(e.err)
 			}
-			return forModernClient(e.response, e.err)
+			return forModernClient(call, e.response), e.err
 		case <-ctx.Done():
 			e.cancel(context.Cause(ctx))
 			return nil, context.Cause(ctx)
@@ -253,11 +253,4 @@ func (e *exchange) Ask(ctx context.Context, request *protocol.Message) (*protoco
 	defer e.mu.Unlock()
 	e.questions = slices.DeleteFunc(e.questions, func(open *question) bool { return open == q })
 	return nil, errAbandoned
-}
-
-func forModernClient(response *protocol.Message, err error) (*protocol.Message, error) {
-	if err == nil && response.ErrorCode() == protocol.CodeResourceNotFound {
-		return withCode(response, protocol.CodeInvalidParams), nil
-	}
-	return response, err
 }

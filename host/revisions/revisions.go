@@ -77,18 +77,3 @@ func inOtherEra(caller *bus.Caller) *bus.Caller {
 	translated.Revision = caller.Era().Other().Newest()
 	return &translated
 }
-
-// withoutMeta removes keys from _meta, and _meta itself if that leaves it empty.
-func withoutMeta(object protocol.Object, keys ...string) protocol.Object {
-	if meta := object.Object("_meta").Without(keys...); len(meta) > len("{}") {
-		return object.With("_meta", meta)
-	}
-	return object.Without("_meta")
-}
-
-// withCode returns an error response with another code.
-func withCode(response *protocol.Message, code int) *protocol.Message {
-	edited := *response
-	edited.Error = response.Error.With("code", protocol.Marshal(code))
-	return &edited
-}

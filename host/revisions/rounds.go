@@ -110,13 +110,3 @@ func ask(ctx context.Context, call *host.Call, request protocol.Object) (protoco
 	}
 	return answer.Result, nil
 }
-
-func forLegacyClient(request, response *protocol.Message) *protocol.Message {
-	switch {
-	case response.Error == nil:
-		return response.WithResult(withoutMeta(response.Result.Without("resultType", "ttlMs", "cacheScope"), protocol.MetaServerInfo))
-	case request.Method == protocol.MethodReadResource && response.ErrorCode() == protocol.CodeInvalidParams:
-		return withCode(response, protocol.CodeResourceNotFound)
-	}
-	return response
-}
