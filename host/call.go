@@ -98,7 +98,7 @@ func (c *call) start(body []byte, beat int64) {
 	c.mu.Lock()
 	c.stage, c.body, c.beat = waiting, body, beat
 	c.mu.Unlock()
-	c.in.runners.start(c)
+	c.in.runners.Go(c.run)
 }
 
 func (c *call) run() {

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/internal/runners"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -22,6 +23,9 @@ const (
 
 // longestHandOver bounds the drain of an instance whose program goes on.
 const longestHandOver = time.Hour
+
+// stopPatience is how long a cancelled handler may hold up the end of an instance.
+const stopPatience = 2 * time.Second
 
 // Options configure an instance.
 type Options struct {
@@ -60,7 +64,7 @@ type instance struct {
 
 	// calls is the parent of every call's context. It outlives the context of Serve.
 	calls   context.Context
-	runners *runners
+	runners *runners.Pool
 }
 
 // Serve publishes a backend until ctx ends, and then lets its calls finish.
@@ -77,7 +81,7 @@ func Serve(ctx context.Context, conn *bus.Conn, backend Backend, options Options
 	}
 	in := &instance{
 		conn: conn, address: bus.Address{Service: options.Service, Instance: bus.NewID()}, backend: backend,
-		log: conn.Log.With("service", options.Service), gate: newGate(capacity), ledger: newLedger(), runners: newRunners(),
+		log: conn.Log.With("service", options.Service), gate: newGate(capacity), ledger: newLedger(), runners: runners.New(),
 	}
 	in.presence = newPresence(in, capacity)
 	in.presence.state.Fleet, in.presence.state.Broker = options.Fleet, options.Broker
@@ -120,7 +124,9 @@ func Serve(ctx context.Context, conn *bus.Conn, backend Backend, options Options
 
 	settled := in.drain(life, options.Shutdown, cmp.Or(options.Drain, DefaultDrain), endCalls)
 	stopWork()
-	in.runners.stop(life)
+	patience, release := context.WithTimeout(life, stopPatience)
+	defer release()
+	in.runners.Stop(patience)
 	last := bus.Left
 	if errors.Is(context.Cause(ctx), ErrRemoved) {
 		last = bus.Removed
@@ -144,7 +150,7 @@ func (in *instance) keepTime(ctx context.Context) {
 		case <-reconnected:
 			in.ledger.renewLeases()
 		case <-ticker.C:
-			in.runners.trim()
+			in.runners.Trim()
 			// Time off the bus does not count: no edge could have been heard.
 			if in.conn.NATS.IsConnected() {
 				in.ledger.age()

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/weft-mcp/weft/edge"
+	"github.com/weft-mcp/weft/internal/runners"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -36,6 +37,7 @@ type connection struct {
 	// Answers have room of their own, since calls that wait for them may fill all other.
 	requestRoom, oneWayRoom *semaphore.Weighted
 	requests, oneWays       sync.WaitGroup
+	runners                 *runners.Pool
 
 	mu      sync.Mutex
 	running map[*request]struct{}
@@ -48,7 +50,7 @@ type connection struct {
 func newConnection(ctx context.Context, hub *Hub, client Client, link Link) *connection {
 	c := &connection{
 		hub: hub, edge: hub.edge, client: client, link: link, running: map[*request]struct{}{},
-		requestRoom: semaphore.NewWeighted(room), oneWayRoom: semaphore.NewWeighted(room),
+		requestRoom: semaphore.NewWeighted(room), oneWayRoom: semaphore.NewWeighted(room), runners: runners.New(),
 	}
 	c.life, c.end = context.WithCancelCause(ctx)
 	c.calls, c.endCalls = context.WithCancelCause(c.life)
@@ -66,6 +68,7 @@ func (c *connection) run() error {
 	c.windDown(grace, cause)
 	c.end(cause)
 	pumps.Wait()
+	c.runners.Stop(context.WithoutCancel(c.life))
 	c.oneWays.Wait()
 	c.endSession()
 	return cause
@@ -90,6 +93,7 @@ func (c *connection) supervise(inputEnded <-chan error) (time.Duration, error) {
 			return 0, err
 		case <-ticker.C:
 			c.out.checkBacklog()
+			c.runners.Trim()
 		}
 	}
 }

@@ -81,14 +81,14 @@ func (c *connection) startRequest(message *protocol.Message, share int64, respon
 		return nil
 	}
 	session := c.session
-	go func() {
+	c.runners.Go(func() {
 		defer c.release(r, share)
 		response := c.handle(r.ctx, session, message, r)
 		if errors.Is(context.Cause(r.ctx), errCancelled) {
 			response = nil // MCP forbids any further message about it.
 		}
 		respond(response)
-	}()
+	})
 	return nil
 }
 
