@@ -241,6 +241,22 @@ func TestRestartSparesWorkersOnceOneFails(t *testing.T) {
 	weft.ok("call", "q__pid")
 }
 
+func TestCLIFollowsALogAcrossWorkers(t *testing.T) {
+	t.Parallel()
+	f := testbed.NewFabric(t)
+	start := func(name string) *testbed.Process {
+		return f.Worker("--name", "q", "--isolation", "shared", "--", testbed.Program(t, quirkyProgram), "-name", name)
+	}
+	first := start("first")
+	follower := testbed.Start(t, newCLI(t, f.Edge().URL).command("logs", "q", "-f"))
+	follower.Await("launched first")
+	first.Stop(testbed.Patience)
+	follower.Await("no worker to ask")
+	start("second")
+	launch := follower.Await(`launched second \d+`)
+	assert.Equal(t, 1, strings.Count(follower.Output(), launch))
+}
+
 func TestCLIListsDevices(t *testing.T) {
 	t.Parallel()
 	s, _ := embeddedSite(t)
@@ -267,6 +283,7 @@ func TestCLIListsDevices(t *testing.T) {
 	assert.Regexp(t, `shed +lamp .* it went offline`, weft.ok("status"))
 	assert.Contains(t, weft.ok("call", "lamp__read", "devices.room=hall"), "porch")
 	weft.fails(1, "no devices of the kind", "devices", "toaster")
+	weft.fails(2, "KEY=VALUE", "devices", "--label", "room")
 }
 
 func TestCLISetsUpAccess(t *testing.T) {

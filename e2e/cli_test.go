@@ -119,6 +119,7 @@ func TestCLICallsTools(t *testing.T) {
 	weft.fails(3, "cannot reach an edge", "call", "fx__echo", "--url", strings.Replace(weft.url, "http:", "https:", 1))
 	assert.Contains(t, weft.ok("connect", "claude-desktop", "--url", weft.url+"/services/fx/mcp"), `"--service", "fx"`)
 	weft.fails(2, "--help", "frobnicate")
+	weft.fails(2, "invalid service name", "permissions", "a__b")
 	weft.fails(3, "cannot reach an edge", "status", "--url", "unix:"+filepath.Join(t.TempDir(), "none"))
 
 	assert.Equal(t, "fx has "+fixture.NoteURI+"\n", weft.ok("read", fixture.NoteURI))

@@ -23,23 +23,31 @@ func (*completion) Help() string {
 		"weft completion fish > ~/.config/fish/completions/weft.fish")
 }
 
-// Each script passes the words so far to "weft complete". None lets the shell expand what comes back.
+// Each script passes the words so far to "complete", of the very program that was typed, and falls back on file names.
+// None lets the shell expand what comes back. Bash's own COMP_WORDS would cut a URL at its colons.
 var scripts = map[string]string{
 	"bash": `_weft() {
-  local word
+  local line=${COMP_LINE:0:COMP_POINT} words word
+  read -ra words <<<"$line"
+  [[ $line == *' ' ]] && words+=("")
   COMPREPLY=()
-  while IFS= read -r word; do COMPREPLY+=("$word"); done < <(weft complete "${COMP_WORDS[@]:0:COMP_CWORD+1}" 2>/dev/null)
+  while IFS= read -r word; do COMPREPLY+=("$word"); done < <("${words[0]/#\~/$HOME}" complete "${words[@]}" 2>/dev/null)
   [[ ${COMPREPLY[0]} == *= ]] && compopt -o nospace 2>/dev/null
   return 0
 }
 complete -o default -F _weft weft`,
 	"zsh": `_weft() {
-  local -a found=(${(f)"$(weft complete "${(@)words[1,CURRENT]}" 2>/dev/null)"})
+  local -a found=(${(f)"$(${~words[1]} complete "${(@)words[1,CURRENT]}" 2>/dev/null)"})
   if (( ! $#found )); then _files; elif [[ $found[1] == *= ]]; then compadd -S '' -a found; else compadd -a found; fi
 }
 compdef _weft weft`,
-	"fish": `complete -c weft -f -a '(weft complete (commandline -opc) (commandline -ct | string collect -a) 2>/dev/null)'
-complete -c weft -n '__fish_seen_subcommand_from check' -F`,
+	"fish": `function __weft_complete
+  set -l typed (commandline -ct)
+  set -l words (commandline -opc) "$typed"
+  set -l program (string replace -r '^~' $HOME -- $words[1])
+  $program complete $words 2>/dev/null | string match '*'; or __fish_complete_path $words[-1]
+end
+complete -c weft -f -a '(__weft_complete)'`,
 }
 
 func (c *completion) Run(out *output) error {
@@ -53,13 +61,13 @@ type complete struct {
 }
 
 func (c *complete) Run(ctx context.Context, parsed *kong.Context, out *output) error {
-	if len(c.Words) < 2 {
-		return nil
+	if len(c.Words) < 2 || strings.Contains(c.Words[len(c.Words)-1], "=") {
+		return nil // Values are not completed.
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	typed := c.Words[len(c.Words)-1]
-	for _, word := range candidates(ctx, parsed.Model.Node, c.Words[1:len(c.Words)-1], typed) {
+	for _, word := range readCommandLine(parsed.Model.Node, c.Words[1:len(c.Words)-1]).candidates(ctx, typed) {
 		// A server chooses some of these, and the shell would run what it inserts.
 		if strings.HasPrefix(word, typed) && plainWord.MatchString(word) {
 			out.print(word)
@@ -70,45 +78,68 @@ func (c *complete) Run(ctx context.Context, parsed *kong.Context, out *output) e
 
 var plainWord = regexp.MustCompile(`^[\w.=-]+$`)
 
-func candidates(ctx context.Context, node *kong.Node, before []string, typed string) (words []string) {
-	flags, values := slices.Clone(node.Flags), map[string]string{}
-	var arguments []string
-	for i := 0; i < len(before); i++ {
-		name, value, hasValue := strings.Cut(before[i], "=")
-		if at := slices.IndexFunc(flags, func(f *kong.Flag) bool { return "--"+f.Name == name }); at >= 0 {
-			if values[name] = value; !hasValue && !flags[at].IsBool() {
-				if i++; i == len(before) {
-					return flags[at].EnumSlice()
-				}
-				values[name] = before[i]
-			}
-		} else if at := slices.IndexFunc(node.Children, func(n *kong.Node) bool { return n.Name == name }); at >= 0 {
-			node = node.Children[at]
-			flags = append(flags, node.Flags...)
-		} else {
-			arguments = append(arguments, before[i])
+// commandLine is what has been typed before the word to complete.
+type commandLine struct {
+	command   *kong.Node
+	flags     []*kong.Flag
+	values    map[string]string // by the flag's name
+	arguments []string
+	// open is the flag whose value comes next.
+	open *kong.Flag
+}
+
+func readCommandLine(root *kong.Node, words []string) commandLine {
+	line := commandLine{command: root, flags: slices.Clone(root.Flags), values: map[string]string{}}
+	for _, word := range words {
+		name, value, hasValue := strings.Cut(word, "=")
+		flag := slices.IndexFunc(line.flags, func(f *kong.Flag) bool { return name == "--"+f.Name || name == "-"+string(f.Short) })
+		child := slices.IndexFunc(line.command.Children, func(n *kong.Node) bool { return n.Name == word })
+		switch {
+		case line.open != nil:
+			line.values[line.open.Name], line.open = unquote(word), nil
+		case flag >= 0 && (hasValue || line.flags[flag].IsBool()):
+			line.values[line.flags[flag].Name] = unquote(value)
+		case flag >= 0:
+			line.open = line.flags[flag]
+		case child >= 0:
+			line.command = line.command.Children[child]
+			line.flags = append(line.flags, line.command.Flags...)
+		default:
+			line.arguments = append(line.arguments, unquote(word))
 		}
 	}
-	if strings.HasPrefix(typed, "-") {
-		for _, flag := range flags {
+	return line
+}
+
+func unquote(word string) string { return strings.Trim(word, `"'`) }
+
+func (l commandLine) candidates(ctx context.Context, typed string) (words []string) {
+	positional := l.command.Positional
+	switch {
+	case l.open != nil:
+		return l.open.EnumSlice()
+	case strings.HasPrefix(typed, "-"):
+		for _, flag := range l.flags {
 			words = append(words, "--"+flag.Name)
 		}
 		return words
-	}
-	for _, child := range node.Children {
-		if !child.Hidden {
-			words = append(words, child.Name)
+	case len(positional) == 0:
+		for _, child := range l.command.Children {
+			if !child.Hidden {
+				words = append(words, child.Name)
+			}
 		}
-	}
-	if len(node.Positional) == 0 {
 		return words
 	}
-	argument := node.Positional[min(len(arguments), len(node.Positional)-1)]
-	e, err := newEdge(cmp.Or(values["--url"], os.Getenv("WEFT_URL"), defaultURL), cmp.Or(values["--token"], os.Getenv("WEFT_TOKEN")))
+	argument := positional[min(len(l.arguments), len(positional)-1)]
+	if len(l.arguments) >= len(positional) && !argument.IsCumulative() {
+		return nil
+	}
+	e, err := newEdge(cmp.Or(l.values["url"], os.Getenv("WEFT_URL"), defaultURL), cmp.Or(l.values["token"], os.Getenv("WEFT_TOKEN")))
 	if argument.Enum != "" || err != nil {
 		return argument.EnumSlice()
 	}
-	return e.namesFor(ctx, argument.Name, arguments)
+	return e.namesFor(ctx, argument.Name, l.arguments)
 }
 
 // namesFor asks the edge what an argument can be. With no answer there is nothing to offer.

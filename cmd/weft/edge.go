@@ -101,6 +101,10 @@ func (e *edge) do(ctx context.Context, method, path string, header http.Header, 
 	_ = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&failure) // A proxy's page says no more than its status.
 	err = &protocol.Error{Message: cmp.Or(failure.Error.Message, e.name+" answered "+response.Status+"; is that an edge?"), Data: failure.Error.Data}
 	switch response.StatusCode {
+	case http.StatusBadRequest:
+		if strings.HasPrefix(path, api.Prefix) && failure.Error.Message != "" {
+			return nil, exitError{exitUsage, err}
+		}
 	case http.StatusUnauthorized:
 		return nil, exitError{exitRefused, fmt.Errorf(`%w; pass --token, or run "weft login"`, err)}
 	case http.StatusForbidden:
@@ -113,6 +117,12 @@ func (e *edge) do(ctx context.Context, method, path string, header http.Header, 
 		return nil, exitError{exitUnreachable, err}
 	}
 	return nil, err
+}
+
+// isRefusal reports whether trying again is in vain.
+func isRefusal(err error) bool {
+	exit, _ := errors.AsType[exitError](err)
+	return exit.status == exitRefused
 }
 
 // broken words a failure of the connection. Only one that never came about proves that nothing ran.

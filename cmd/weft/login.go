@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/weft-mcp/weft/internal/terminal"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -134,6 +133,3 @@ func askSecret(ctx context.Context, label string) (secret string) {
 type logout struct{}
 
 func (logout) Run(e *edge) error { return errors.Join(e.removeKey(), e.account.Logout()) }
-
-// Write implements io.Writer, for whole lines.
-func (o *output) Write(text []byte) (int, error) { return fmt.Print(terminal.Text(string(text))) }

@@ -25,33 +25,69 @@ func (*logs) Help() string {
 }
 
 func (l *logs) Run(ctx context.Context, e *edge, out *output) error {
-	const interval, whileFollowing = time.Second, 10_000
-	shown := map[api.LogLine]bool{}
-	for first := true; ; first = false {
-		var log api.Logs
-		most := int(l.Lines)
-		if l.Follow {
-			most = whileFollowing
+	most := int(l.Lines)
+	if l.Follow {
+		most = allLines // Those that are not printed must not pass for new ones later.
+	}
+	log, err := l.fetch(ctx, e, most)
+	if err != nil {
+		return err
+	}
+	for _, line := range log.Lines[max(0, len(log.Lines)-int(l.Lines)):] {
+		showLogLine(out, line)
+	}
+	if l.Follow {
+		return l.follow(ctx, e, out, log)
+	}
+	if log.Problems != nil {
+		return errors.New(strings.Join(log.Problems, "; "))
+	}
+	return nil
+}
+
+// allLines is what 20 workers keep.
+const allLines = 10_000
+
+func (l *logs) fetch(ctx context.Context, e *edge, most int) (log api.Logs, err error) {
+	err = e.get(ctx, servicePath(l.Service, "logs"), url.Values{"lines": {strconv.Itoa(most)}}, &log)
+	for i := range log.Lines {
+		log.Lines[i].Time = log.Lines[i].Time.Local() // Times of one location can be compared with ==.
+	}
+	return log, err
+}
+
+// follow prints what is newer than the log so far. It outlasts the restart of a worker or an edge.
+func (l *logs) follow(ctx context.Context, e *edge, out *output, log api.Logs) error {
+	seen := map[api.LogLine]bool{}
+	for complained := false; ; {
+		if log.Problems == nil || len(seen) > 10*allLines {
+			clear(seen) // A worker that did not answer may come back with its old lines.
 		}
-		if err := e.get(ctx, servicePath(l.Service, "logs"), url.Values{"lines": {strconv.Itoa(most)}}, &log); err != nil {
-			return err
+		for _, line := range log.Lines {
+			seen[line] = true
 		}
-		current := map[api.LogLine]bool{}
-		for i, line := range log.Lines {
-			line.Time = line.Time.Local()
-			if current[line] = true; !shown[line] && (!first || len(log.Lines)-i <= int(l.Lines)) {
-				out.showLine(line, terminal.Line(fmt.Sprintf("%s %s %s %s", line.Time.Format(time.DateTime), line.Process, line.Level, line.Text)))
-			}
-		}
-		if shown = current; log.Problems != nil && !l.Follow {
-			return errors.New(strings.Join(log.Problems, "; "))
-		} else if log.Problems != nil && first {
+		if log.Problems != nil && !complained {
 			note("%s", strings.Join(log.Problems, "; "))
 		}
-		if !l.Follow || out.err != nil || !sleep(ctx, interval) {
+		if complained = log.Problems != nil; out.err != nil || !sleep(ctx, time.Second) {
 			return nil
 		}
+		var err error
+		if log, err = l.fetch(ctx, e, allLines); isRefusal(err) {
+			return err
+		} else if err != nil && ctx.Err() == nil {
+			log.Problems = []string{err.Error()}
+		}
+		for _, line := range log.Lines {
+			if !seen[line] {
+				showLogLine(out, line)
+			}
+		}
 	}
+}
+
+func showLogLine(out *output, line api.LogLine) {
+	out.showLine(line, terminal.Line(fmt.Sprintf("%s %s %s %s", line.Time.Format(time.DateTime), line.Process, line.Level, line.Text)))
 }
 
 // sleep reports whether ctx lasted.

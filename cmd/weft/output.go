@@ -28,6 +28,12 @@ func (o *output) print(text string) {
 	}
 }
 
+// Write implements io.Writer, for whole lines.
+func (o *output) Write(text []byte) (int, error) {
+	o.print(string(text))
+	return len(text), o.err
+}
+
 // show prints a document as JSON, or else runs forPeople.
 func (o *output) show(document any, forPeople func()) {
 	if o.json {

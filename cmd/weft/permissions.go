@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,17 +19,17 @@ type permissions struct {
 func (p *permissions) Run() error {
 	conn, err := bus.Wrap(nil, p.Fabric, nil)
 	if err != nil {
-		return err
+		return exitError{exitUsage, err}
 	}
 	names := slices.Concat(p.Services, p.Client)
 	if len(names) == 0 {
 		// NATS reads an empty list as no limit.
-		return errors.New("name a service, or a --client")
+		return usagef("name a service, or a --client")
 	}
 	var publish, subscribe []string
 	for i, name := range names {
 		if err := protocol.CheckServiceName(name); err != nil {
-			return err
+			return exitError{exitUsage, err}
 		}
 		needed := conn.WorkerPermissions(name)
 		if i >= len(p.Services) {

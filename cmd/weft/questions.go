@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -128,7 +127,7 @@ var inputLines = sync.OnceValue(func() <-chan string {
 	lines := make(chan string)
 	go func() {
 		defer close(lines)
-		for scanner := bufio.NewScanner(os.Stdin); scanner.Scan(); {
+		for scanner := newLineScanner(os.Stdin); scanner.Scan(); {
 			lines <- scanner.Text()
 		}
 	}()

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -39,7 +38,7 @@ func (t *tail) Run(ctx context.Context, e *edge, out *output) error {
 	path := api.Prefix + "tail?" + url.Values{"service": {t.Service}, "failed": {strconv.FormatBool(t.Failed)}}.Encode()
 	for first := true; ; first = false {
 		response, err := e.do(ctx, http.MethodGet, path, nil, nil)
-		if exit, _ := errors.AsType[exitError](err); err != nil && (first || exit.status == exitRefused) {
+		if err != nil && first || isRefusal(err) {
 			return err
 		}
 		if err == nil {
