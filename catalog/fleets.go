@@ -8,13 +8,13 @@ func yields(beat, to bus.Beat) string {
 	switch {
 	case beat.Fleet && !to.Fleet:
 		return "a service that is not a fleet has that name; give the devices another kind"
-	case beat.Fleet && to.Broker != "" && beat.Broker > to.Broker:
-		return "another edge's broker has devices of that kind; connect all devices of one kind to one broker"
+	case beat.Fleet && to.Broker != "" && beat.Broker > to.Broker && beat.Problem == "" && to.Problem == "":
+		return "another broker has devices of that kind; connect all devices of one kind to one broker"
 	}
 	return ""
 }
 
-// admit decides whether a new instance may serve under the name, and removes those that yield to it.
+// admit decides whether an instance that is new, or has recovered, may serve under the name, and removes those that yield to it.
 func (c *Catalog) admit(s *service, beat bus.Beat) bool {
 	var cause string
 	if s.listed != nil {

@@ -21,7 +21,10 @@ func (c *Catalog) hear(ctx context.Context, from bus.Address, beat bus.Beat) {
 		return
 	}
 	in := s.instances[from.Instance]
-	if in == nil && !c.admit(s, beat) {
+	if (in == nil || beat.Fleet && in.beat.Problem != "") && !c.admit(s, beat) {
+		if in != nil {
+			c.remove(s, in, false)
+		}
 		return
 	}
 	if beat.Phase == bus.Left || beat.Phase == bus.Removed {

@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"crypto/tls"
+	"fmt"
 	"net/http"
 	"os"
 	"slices"
@@ -113,12 +115,87 @@ func TestOneKindOnTwoEmbeddedBrokersIsReported(t *testing.T) {
 	s = s.in(t)
 	s.device("here").Hello(deviceHello("split", "hall", readTool))
 	testbed.NewDevice(t, other.Await(proc.BrokerURL), s.prefix, "there").Hello(deviceHello("split", "hall", readTool))
-	s.bridge.Await("another edge's broker has devices of that kind")
+	s.bridge.Await("another broker has devices of that kind")
 	s.awaitFleet("split", 1, 0)
 	first := s.Text("split__read", nil)
 	for range 10 {
 		assert.Equal(t, first, s.Text("split__read", nil))
 	}
+}
+
+// startBroker runs a broker that no bridge has joined.
+func startBroker(t *testing.T) *embedded.Broker {
+	options := embedded.BrokerOptions{Listen: "127.0.0.1:0", Data: t.TempDir(), Prefix: protocol.DefaultDevicePrefix, Log: testbed.Log(t)}
+	broker, err := embedded.StartBroker(testbed.Context(t), options)
+	require.NoError(t, err)
+	t.Cleanup(broker.Stop)
+	return broker
+}
+
+func TestOneKindOnTwoExternalBrokersStaysWithTheFirst(t *testing.T) {
+	t.Parallel()
+	f, first, second := testbed.NewFabric(t), startBroker(t), startBroker(t)
+	edge := f.Edge()
+	s := site{url: edge.URL + "/mcp"}.in(t)
+	testbed.NewDevice(t, first.URL(), protocol.DefaultDevicePrefix, "here").Hello(deviceHello("split", "hall", readTool))
+	testbed.NewDevice(t, second.URL(), protocol.DefaultDevicePrefix, "there").Hello(deviceHello("split", "hall", readTool))
+	replaced := startBridge(t, f, first.URL())
+	startBridge(t, f, strings.Replace(first.URL(), "127.0.0.1", "localhost", 1)).Await("msg=serving service=split")
+	replaced.Stop(testbed.Patience)
+	s.awaitFleet("split", 1, 0)
+	assert.NotContains(t, edge.Output(), "another broker", "one broker under two URLs")
+
+	startBridge(t, f, second.URL())
+	edge.Await("another broker has devices of that kind")
+	for range 20 {
+		assert.Regexp(t, "^here ", s.Text("split__read", nil))
+	}
+	first.Stop()
+	testbed.Eventually(t, "the broker that is up takes over", func() bool {
+		return strings.HasPrefix(testbed.TextOf(s.Call("split__read", nil)), "there")
+	})
+}
+
+func TestABridgeMissesNoHelloAsItStarts(t *testing.T) {
+	t.Parallel()
+	f, broker := testbed.NewFabric(t), startBroker(t).URL()
+	s := site{url: f.Edge().URL + "/mcp", broker: broker, prefix: protocol.DefaultDevicePrefix}.in(t)
+	gateway, count := s.device("gateway"), 0
+	sayHello := func() {
+		count++
+		topic := fmt.Sprintf("%s/d%d/hello", s.prefix, count)
+		require.True(t, gateway.Publish(topic, 1, true, deviceHello("rush", "hall", readTool)).WaitTimeout(testbed.Patience))
+	}
+	for range 2000 { // The more hellos the broker has, the longer it takes over a subscription.
+		sayHello()
+	}
+	bridge := testbed.Run(t, testbed.WorkerProgram, "--nats", f.NATS, "--mqtt", broker)
+	for !strings.Contains(bridge.Output(), "bridging devices") && count < 10_000 {
+		sayHello()
+	}
+	s.AwaitTool("rush__devices")
+	testbed.Eventually(t, "every device is known", func() bool { return s.find("rush", args{"limit": 0}).Total == count })
+}
+
+func TestTheEmbeddedBrokerTakesPasswordsOverTLS(t *testing.T) {
+	t.Parallel()
+	config, pair := testbed.File(t, "weft.yaml", "auth:\n  devices: [{id: a, password: alpha}]\n"), newKeyPair(t)
+	inClear := testbed.Run(t, testbed.EdgeProgram, "--listen=127.0.0.1:0", "--bus-listen=127.0.0.1:0", "--data", t.TempDir(),
+		"--config", config, "--mqtt-listen=0.0.0.0:0")
+	inClear.Await("passwords over the network in clear")
+	assert.Equal(t, 1, inClear.ExitCode())
+
+	s, _ := embeddedSite(t, "--config", config, "--mqtt-tls-cert", pair.Cert, "--mqtt-tls-key", pair.Key)
+	s = s.in(t)
+	login := func(broker string) *mqtt.ClientOptions {
+		return mqtt.NewClientOptions().AddBroker(broker).SetUsername("a").SetPassword("alpha")
+	}
+	_, err := testbed.ConnectMQTT(t, login(strings.Replace(s.broker, "mqtts:", "mqtt:", 1)))
+	require.Error(t, err)
+	device, err := testbed.ConnectMQTT(t, login(s.broker).SetTLSConfig(&tls.Config{RootCAs: pair.Roots, NextProtos: []string{"mqtt"}}))
+	require.NoError(t, err)
+	device.Publish(s.prefix+"/a/hello", 0, true, deviceHello("safe", "hall", readTool))
+	s.AwaitTool("safe__read")
 }
 
 func TestDevicesNeverReachTheBus(t *testing.T) {

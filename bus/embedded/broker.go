@@ -1,14 +1,13 @@
 package embedded
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
-	"crypto/subtle"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
 	"net"
 	"net/url"
 	"strconv"
@@ -20,8 +19,12 @@ import (
 	"github.com/weft-mcp/weft/protocol"
 )
 
-// bridgeUser is no valid device id.
-const bridgeUser = ".bridge"
+const (
+	// bridgeUser is no valid device id.
+	bridgeUser = ".bridge"
+	// loginSeconds is enough for a microcontroller's TLS handshake.
+	loginSeconds = 10
+)
 
 // BrokerOptions configure a Broker.
 type BrokerOptions struct {
@@ -35,18 +38,19 @@ type BrokerOptions struct {
 	Accounts func() Accounts
 	// AllowAnonymous permits a port beyond loopback that starts without accounts.
 	AllowAnonymous bool
+	// TLS, if set, is required of every client. It must have GetCertificate.
+	TLS *tls.Config
+	// AllowPlaintext permits a port beyond loopback that takes passwords without TLS.
+	AllowPlaintext bool
 	Log            *slog.Logger
 }
-
-// Accounts returns the password of a device, if it has an account.
-type Accounts func(id string) (password string, ok bool)
 
 // Broker is an MQTT 3.1.1 broker for devices. It is a nats-server of its own, with
 // no link to the bus, so that no rule can be wrong in a way that lets a device onto the fabric.
 type Broker struct {
 	*Server
 	options        BrokerOptions
-	address        string
+	url            url.URL
 	subjects       string // the prefix, as nats-server spells it
 	bridgePassword string
 	started        chan struct{}
@@ -65,8 +69,8 @@ func StartBroker(ctx context.Context, options BrokerOptions) (*Broker, error) {
 	if options.Accounts == nil {
 		options.Accounts = func() Accounts { return nil }
 	}
-	if !loopback.Host(host) && options.Accounts() == nil && !options.AllowAnonymous {
-		return nil, errors.New("the MQTT port would accept other machines without credentials; add auth.devices in --config, or pass --allow-anonymous")
+	if err := options.checkExposure(host); err != nil {
+		return nil, err
 	}
 	b := &Broker{options: options, subjects: subjectOf(options.Prefix), bridgePassword: rand.Text(), started: make(chan struct{})}
 	defer close(b.started)
@@ -74,7 +78,7 @@ func StartBroker(ctx context.Context, options BrokerOptions) (*Broker, error) {
 		DontListen: true, NoSigs: true, JetStream: true, StoreDir: options.Data,
 		// A starting bridge gets every hello at once.
 		MaxPending: 512 << 20, MaxPayload: 8 << 20, MaxSubs: 64, MaxConn: 1 << 17, CustomClientAuthentication: b,
-		MQTT: server.MQTTOpts{Host: host, Port: port, AuthTimeout: 10},
+		MQTT: server.MQTTOpts{Host: host, Port: port, TLSConfig: options.TLS, TLSTimeout: loginSeconds, AuthTimeout: loginSeconds},
 	}, throttled(options.Log))
 	if err != nil {
 		return nil, err
@@ -87,79 +91,51 @@ func StartBroker(ctx context.Context, options BrokerOptions) (*Broker, error) {
 	if ip := net.ParseIP(host); host == "" || ip != nil && ip.IsUnspecified() {
 		host = "127.0.0.1"
 	}
-	b.address = net.JoinHostPort(host, strconv.Itoa(state.MQTT.Port))
+	b.url = url.URL{Scheme: "mqtt", Host: net.JoinHostPort(host, strconv.Itoa(state.MQTT.Port))}
+	if options.TLS != nil {
+		b.url.Scheme = "mqtts"
+	}
 	return b, nil
+}
+
+func (o *BrokerOptions) checkExposure(host string) error {
+	switch hasAccounts := o.Accounts() != nil; {
+	case loopback.Host(host):
+	case !hasAccounts && !o.AllowAnonymous:
+		return errors.New("the MQTT port would accept other machines without credentials; add auth.devices in --config, or pass --allow-anonymous")
+	case hasAccounts && o.TLS == nil && !o.AllowPlaintext:
+		return errors.New("devices would send their passwords over the network in clear; pass --mqtt-tls-cert and --mqtt-tls-key, or --mqtt-plaintext")
+	}
+	return nil
 }
 
 // subjectOf returns the subject that nats-server maps a topic with no empty level to.
 func subjectOf(topic string) string { return strings.NewReplacer("/", ".", ".", "//").Replace(topic) }
 
 // URL returns the address for devices on this machine.
-func (b *Broker) URL() string { return "mqtt://" + b.address }
+func (b *Broker) URL() string { return b.url.String() }
 
 // BridgeURL is URL with the credentials that reach every device.
 func (b *Broker) BridgeURL() string {
-	return "mqtt://" + url.UserPassword(bridgeUser, b.bridgePassword).String() + "@" + b.address
+	address := b.url
+	address.User = url.UserPassword(bridgeUser, b.bridgePassword)
+	return address.String()
 }
 
-// Check implements server.Authentication.
-func (b *Broker) Check(client server.ClientAuthentication) bool {
-	<-b.started
-	if b.Server == nil {
-		return false
+// BridgeTLS goes with BridgeURL, and is nil without TLS. It trusts the broker's own
+// certificate alone, whoever signed that and whichever names it has.
+func (b *Broker) BridgeTLS() *tls.Config {
+	if b.options.TLS == nil {
+		return nil
 	}
-	login := client.GetOpts()
-	// Beyond the prefix lie the subjects by which the broker manages its store.
-	publish, subscribe := []string{b.subjects + ".>"}, []string{b.subjects + ".>", b.subjects}
-	switch accounts := b.options.Accounts(); {
-	case login.Username == bridgeUser:
-		if !isEqual(login.Password, b.bridgePassword) {
-			return false
-		}
-	case accounts != nil:
-		password, ok := accounts(login.Username)
-		if !isEqual(login.Password, password) || !ok || protocol.CheckDeviceID(login.Username) != nil || b.takesClientID(client, accounts) {
-			return false
-		}
-		own := b.subjects + "." + subjectOf(login.Username) + "."
-		publish, subscribe = []string{own + "hello", own + "out", own + "bye"}, []string{own + "in"}
-	}
-	client.RegisterUser(&server.User{Permissions: &server.Permissions{
-		Publish: &server.SubjectPermission{Allow: publish}, Subscribe: &server.SubjectPermission{Allow: subscribe},
-	}})
-	return true
-}
-
-func isEqual(given, secret string) bool {
-	a, b := sha256.Sum256([]byte(given)), sha256.Sum256([]byte(secret))
-	return subtle.ConstantTimeCompare(a[:], b[:]) == 1
-}
-
-// takesClientID reports whether a device uses another's id as its client id, which would disconnect that one.
-func (b *Broker) takesClientID(client server.ClientAuthentication, accounts Accounts) bool {
-	list, err := b.nats.Connz(&server.ConnzOptions{CID: client.GetID()})
-	if err != nil || len(list.Conns) == 0 {
-		return true
-	}
-	clientID := list.Conns[0].MQTTClient
-	_, isAccount := accounts(clientID)
-	return isAccount && clientID != client.GetOpts().Username
-}
-
-// Revoke disconnects the devices whose accounts are no longer what they were.
-func (b *Broker) Revoke(before Accounts) {
-	now := b.options.Accounts()
-	list, err := b.nats.Connz(&server.ConnzOptions{Username: true, Limit: math.MaxInt32})
-	if now == nil || err != nil { // Connz fails only for options that make no sense.
-		return
-	}
-	for _, conn := range list.Conns {
-		var old string
-		if before != nil {
-			old, _ = before(conn.AuthorizedUser)
-		}
-		if password, ok := now(conn.AuthorizedUser); conn.AuthorizedUser != bridgeUser && (!ok || password != old) {
-			_ = b.nats.DisconnectClientByID(conn.Cid) // It fails for one that has left already.
-		}
+	return &tls.Config{
+		InsecureSkipVerify: true, //nolint:gosec // VerifyConnection is stricter.
+		VerifyConnection: func(peer tls.ConnectionState) error {
+			own, err := b.options.TLS.GetCertificate(&tls.ClientHelloInfo{})
+			if err == nil && !bytes.Equal(peer.PeerCertificates[0].Raw, own.Certificate[0]) {
+				return errors.New("the certificate is not the embedded broker's")
+			}
+			return err
+		},
 	}
 }

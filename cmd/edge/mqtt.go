@@ -2,9 +2,10 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"path/filepath"
 	"sync"
 
@@ -12,13 +13,32 @@ import (
 	"github.com/weft-mcp/weft/bus/embedded"
 	"github.com/weft-mcp/weft/host/mqtt"
 	"github.com/weft-mcp/weft/internal/cli"
+	"github.com/weft-mcp/weft/internal/listen"
 	"github.com/weft-mcp/weft/policy"
-	"github.com/weft-mcp/weft/protocol"
 )
 
 type mqttFlags struct {
-	MQTTListen string `name:"mqtt-listen" group:"Devices" placeholder:"ADDR" help:"Accept MQTT devices here, such as 127.0.0.1:1883, and bridge them."`
+	MQTTListen    string `name:"mqtt-listen" group:"Devices" placeholder:"ADDR" help:"Accept MQTT devices here, such as 127.0.0.1:1883, and bridge them."`
+	MQTTTLSCert   string `name:"mqtt-tls-cert" group:"Devices" placeholder:"FILE" help:"Certificate chain (PEM) for the MQTT port, which then requires TLS. A renewed one is used without a restart."`
+	MQTTTLSKey    string `name:"mqtt-tls-key" group:"Devices" placeholder:"FILE" help:"Key (PEM) of that certificate."`
+	MQTTPlaintext bool   `name:"mqtt-plaintext" group:"Devices" help:"Let devices on other machines send their passwords without TLS."`
 	cli.Devices
+}
+
+// brokerTLS returns nil if the MQTT port has no TLS.
+func (f *mqttFlags) brokerTLS(log *slog.Logger) (*tls.Config, error) {
+	if (f.MQTTTLSCert == "") != (f.MQTTTLSKey == "") {
+		return nil, errors.New("--mqtt-tls-cert and --mqtt-tls-key go together")
+	}
+	if f.MQTTTLSCert == "" {
+		return nil, nil
+	}
+	config, err := listen.TLS(f.MQTTTLSCert, f.MQTTTLSKey, log)
+	if err != nil {
+		return nil, err
+	}
+	config.NextProtos = nil // With those of HTTP, a device that asks for "mqtt" would be refused.
+	return config, nil
 }
 
 // acceptDevices starts the embedded broker and its bridge, if the flags ask for them. Stop lets their calls finish.
@@ -26,13 +46,18 @@ func (f *flags) acceptDevices(ctx context.Context, conn *bus.Conn, rules *policy
 	if f.MQTTListen == "" {
 		return func() {}, nil
 	}
+	secure, err := f.brokerTLS(log)
+	if err != nil {
+		return nil, err
+	}
 	removeData, err := f.chooseData()
 	if err != nil {
 		return nil, fmt.Errorf("%w; choose a directory with --data", err)
 	}
-	first, data := rules.Current(), filepath.Join(f.Data, "mqtt")
+	first := rules.Current()
 	broker, err := embedded.StartBroker(ctx, embedded.BrokerOptions{
-		Listen: f.MQTTListen, Data: data, Prefix: f.MQTTPrefix, AllowAnonymous: f.AllowAnonymous, Log: log,
+		Listen: f.MQTTListen, Data: filepath.Join(f.Data, "mqtt"), Prefix: f.MQTTPrefix, Log: log,
+		AllowAnonymous: f.AllowAnonymous, TLS: secure, AllowPlaintext: f.MQTTPlaintext,
 		Accounts: func() embedded.Accounts { return deviceAccounts(rules.Current()) },
 	})
 	if err != nil {
@@ -48,8 +73,7 @@ func (f *flags) acceptDevices(ctx context.Context, conn *bus.Conn, rules *policy
 		removeData()
 	}
 
-	options := mqtt.Options{URL: broker.BridgeURL(), Prefix: f.MQTTPrefix, SkipEMQX: true, Options: f.FleetOptions(f.Drain)}
-	options.Broker = brokerName(data)
+	options := mqtt.Options{URL: broker.BridgeURL(), TLS: broker.BridgeTLS(), Prefix: f.MQTTPrefix, SkipEMQX: true, Options: f.FleetOptions(f.Drain)}
 	options.HasAccount = func(id string) bool {
 		current := rules.Current()
 		_, isListed := current.Device(id)
@@ -89,11 +113,4 @@ func deviceAccounts(rules *policy.Policy) embedded.Accounts {
 		device, ok := rules.Device(id)
 		return device.Password, ok
 	}
-}
-
-// brokerName tells this broker from those of other edges, and outlasts a restart.
-func brokerName(data string) string {
-	host, _ := os.Hostname() // The directory alone will do on one machine.
-	directory, _ := filepath.Abs(data)
-	return protocol.Digest([]byte(host + " " + directory))
 }

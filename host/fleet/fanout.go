@@ -92,8 +92,8 @@ func paced(ctx context.Context, ids []string, most int, work func(id string)) {
 func (f *fleet) selection(caller *bus.Caller, name string, selector []byte) (ids []string, lacking int, err error) {
 	if protocol.IsArray(selector) {
 		for id := range protocol.Elements(selector) {
-			if ids = append(ids, protocol.Text(id)); !protocol.IsString(id) || len(ids) > maxDevices {
-				return nil, 0, usagef(`"devices" must list at most %d ids, as strings`, maxDevices)
+			if ids = append(ids, protocol.Text(id)); !protocol.IsString(id) || len(ids) > MaxDevices {
+				return nil, 0, usagef(`"devices" must list at most %d ids, as strings`, MaxDevices)
 			}
 		}
 		if ids == nil {

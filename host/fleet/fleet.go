@@ -30,7 +30,8 @@ type fleet struct {
 	ownBytes  int                 // of the profiles
 	isChanged bool
 	events    host.Events
-	stop      context.CancelCauseFunc
+	stop      context.CancelCauseFunc // ends its instance; nil before the first
+	servedOn  string                  // the broker that its instance names
 }
 
 func newFleet(r *Registry, kind string) *fleet {

@@ -19,7 +19,7 @@ const (
 	byeBackoff   = 10 * time.Second
 	// keepUnregistered is how long an offline device stays known after the broker has dropped its hello.
 	keepUnregistered = 5 * time.Minute
-	maxErrands       = 2 * maxDevices
+	maxErrands       = 2 * MaxDevices
 )
 
 // errand is a message that Run sends for a reader, which must not wait. Nil stands for a probe.

@@ -17,10 +17,11 @@ import (
 	"github.com/weft-mcp/weft/protocol"
 )
 
-// Limits of one registry.
+// MaxDevices is how many devices one registry takes.
+const MaxDevices = 100_000
+
 const (
-	maxDevices = 100_000
-	maxKinds   = 256
+	maxKinds = 256
 	// A fleet's distinct profiles must fit in a manifest, and those of all fleets in memory.
 	maxFleetProfileBytes = 16 << 20
 	maxProfileBytes      = 64 << 20
@@ -36,8 +37,6 @@ type Options struct {
 	Queued []string
 	// Drain is host.Options.Drain.
 	Drain time.Duration
-	// Broker is host.Options.Broker.
-	Broker string
 	// HasAccount, if set, says whether a device may still connect. The hello of one that may not is ignored.
 	HasAccount func(id string) bool
 }
@@ -73,6 +72,7 @@ type Registry struct {
 	devices      map[string]*device
 	fleets       map[string]*fleet
 	problem      error
+	broker       string // its name, or ""
 	errands      []errand
 	profileBytes int
 	requests     int // that wait for an answer
@@ -125,11 +125,14 @@ func (r *Registry) serveFleets(ctx context.Context, group *sync.WaitGroup) {
 			if delete(r.fleets, kind); f.stop != nil {
 				f.stop(host.ErrRemoved)
 			}
-		case f.stop == nil && r.problem == nil && f.isDescribed():
+		case r.problem == nil && (f.stop == nil && f.isDescribed() || f.stop != nil && f.servedOn != r.broker):
+			if f.stop != nil { // An instance names one broker all its life.
+				f.stop(nil)
+			}
 			serving, stop := context.WithCancelCause(ctx)
-			f.stop = stop
+			f.stop, f.servedOn = stop, r.broker
+			options := host.Options{Service: kind, Drain: r.options.Drain, Fleet: true, Broker: r.broker}
 			group.Go(func() {
-				options := host.Options{Service: kind, Drain: r.options.Drain, Fleet: true, Broker: r.options.Broker}
 				if err := host.Serve(serving, r.conn, f, options); err != nil {
 					r.conn.Log.Error("cannot serve a fleet", "kind", kind, "cause", err)
 				}
@@ -148,6 +151,14 @@ func (r *Registry) SetProblem(problem error) {
 		f.isChanged = true
 		f.announceChanges()
 	}
+	r.signal()
+}
+
+// SetBroker gives the name by which edges tell this broker from others.
+func (r *Registry) SetBroker(name string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.broker = name
 	r.signal()
 }
 
@@ -181,8 +192,8 @@ func (r *Registry) Lost(link *Link) {
 func (r *Registry) enrol(d *device, kind string, offered *profile) error {
 	f := r.fleets[kind]
 	switch {
-	case d.fleet == nil && len(r.devices) >= maxDevices:
-		return fmt.Errorf("the bridge has %d devices already", maxDevices)
+	case d.fleet == nil && len(r.devices) >= MaxDevices:
+		return fmt.Errorf("the bridge has %d devices already", MaxDevices)
 	case f == nil && len(r.fleets) >= maxKinds:
 		return fmt.Errorf("the bridge has %d kinds already", maxKinds)
 	case f == nil:

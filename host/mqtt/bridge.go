@@ -12,11 +12,11 @@ import (
 	"math/rand/v2"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/host/fleet"
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -25,9 +25,6 @@ const (
 	connectTimeout = 10 * time.Second
 	firstRedial    = 100 * time.Millisecond
 	longestRedial  = 2 * time.Second
-	// MQTT does not mark the end of the retained messages. They count as complete after replayQuiet with none.
-	replayQuiet = 200 * time.Millisecond
-	maxReplay   = 30 * time.Second
 )
 
 // Options configure a bridge. URL and the limits are required.
@@ -52,8 +49,7 @@ type Bridge struct {
 	registry *fleet.Registry
 	native   *native
 	emqx     *emqx
-	// replayed counts retained messages.
-	replayed atomic.Int64
+	replay   replay
 }
 
 // refusal is the error of a broker that answers, and will not have this bridge.
@@ -118,7 +114,7 @@ func (b *Bridge) stayConnected(ctx context.Context) error {
 			lastFailure = err.Error()
 			b.log.Warn("waiting for the MQTT broker", "cause", err)
 		}
-		sleep(ctx, wait)
+		pause.For(ctx, wait)
 	}
 	return nil
 }
@@ -136,10 +132,16 @@ func (b *Bridge) serve(ctx context.Context, lost <-chan error) error {
 	}
 	group.Go(func() {
 		<-tried
-		if b.awaitReplay(session); session.Err() == nil {
+		// A bridge that served sooner would take part of a fleet for all of it.
+		b.replay.await(session, func(ctx context.Context) {
+			b.native.naming.propose()
+			_ = b.native.subscribe(ctx, b.native.topic("+", "hello")) // The first one stands.
+		})
+		if session.Err() == nil {
 			b.registry.SetProblem(nil)
 			b.log.Info("bridging devices", "prefix", b.options.Prefix)
 		}
+		b.native.naming.defend(session)
 	})
 	var err error
 	select {
@@ -153,21 +155,4 @@ func (b *Bridge) serve(ctx context.Context, lost <-chan error) error {
 	b.registry.SetProblem(err)
 	b.registry.Lost(b.native.link)
 	return err
-}
-
-// awaitReplay waits for the retained messages. A bridge that served before then
-// would take part of a fleet for all of it.
-func (b *Bridge) awaitReplay(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, maxReplay)
-	defer cancel()
-	for before := int64(-1); ctx.Err() == nil && b.replayed.Load() != before; sleep(ctx, replayQuiet) {
-		before = b.replayed.Load()
-	}
-}
-
-func sleep(ctx context.Context, duration time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(duration):
-	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/weft-mcp/weft/host"
 	"github.com/weft-mcp/weft/host/fleet"
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -65,7 +66,7 @@ func (e *emqx) stayConnected(ctx context.Context, tried func()) {
 			isReported = true
 			e.bridge.log.Info("devices on EMQX's SDKs cannot be reached; they need a broker with MQTT 5 that allows $mcp topics", "cause", err)
 		}
-		sleep(ctx, wait)
+		pause.For(ctx, wait)
 	}
 }
 
@@ -107,7 +108,7 @@ func (e *emqx) connect(ctx context.Context) (*paho.Client, error) {
 func (e *emqx) receive(received paho.PublishReceived) (bool, error) {
 	message, registry := received.Packet, e.bridge.registry
 	if message.Retain {
-		e.bridge.replayed.Add(1)
+		e.bridge.replay.arrivals.Add(1)
 	}
 	switch from, prefix := e.sender(message.Topic); {
 	case prefix == presenceTopic && len(message.Payload) == 0:

@@ -21,12 +21,14 @@ import (
 type native struct {
 	bridge *Bridge
 	link   *fleet.Link
+	naming *naming
 	client atomic.Pointer[paho3.Client]
 }
 
 func newNative(b *Bridge) *native {
 	n := &native{bridge: b}
 	n.link = &fleet.Link{Send: n.send}
+	n.naming = newNaming(n)
 	return n
 }
 
@@ -56,7 +58,7 @@ func (n *native) connect(ctx context.Context) (lost <-chan error, leave func(), 
 	}
 	if err = await(ctx, client.Connect()); err == nil {
 		n.client.Store(&client)
-		err = n.subscribe(ctx, client)
+		err = n.subscribeAll(ctx)
 	}
 	if err == nil {
 		return ended, leave, nil
@@ -70,17 +72,25 @@ func (n *native) connect(ctx context.Context) (lost <-chan error, leave func(), 
 	return nil, nil, err
 }
 
-// subscribe takes the hellos last, so that nothing that follows one is missed.
-func (n *native) subscribe(ctx context.Context, client paho3.Client) error {
+// subscribeAll takes the hellos last, so that nothing that follows one is missed.
+func (n *native) subscribeAll(ctx context.Context) error {
+	n.bridge.replay.begin()
+	n.naming.join(ctx)
 	for _, leaf := range []string{"out", "bye", "hello"} {
-		filter := n.topic("+", leaf)
-		token := client.Subscribe(filter, 0, nil)
-		if err := await(ctx, token); err != nil {
+		if err := n.subscribe(ctx, n.topic("+", leaf)); err != nil {
 			return err
 		}
-		if granted, ok := token.(*paho3.SubscribeToken); ok && granted.Result()[filter] > 2 {
-			return refusal{fmt.Errorf("it does not allow a subscription to %s", filter)}
-		}
+	}
+	return nil
+}
+
+func (n *native) subscribe(ctx context.Context, filter string) error {
+	token := (*n.client.Load()).Subscribe(filter, 0, nil)
+	if err := await(ctx, token); err != nil {
+		return err
+	}
+	if granted, ok := token.(*paho3.SubscribeToken); ok && granted.Result()[filter] > 2 {
+		return refusal{fmt.Errorf("it does not allow a subscription to %s", filter)}
 	}
 	return nil
 }
@@ -109,10 +119,10 @@ func (n *native) sender(topic string) (from fleet.Address, leaf string) {
 func (n *native) receive(_ paho3.Client, message paho3.Message) {
 	from, leaf := n.sender(message.Topic())
 	registry := n.bridge.registry
-	if message.Retained() {
-		n.bridge.replayed.Add(1)
-	}
 	switch {
+	case message.Topic() == n.naming.topic:
+		n.naming.hear(message.Payload())
+	case leaf == "hello" && !n.bridge.replay.isNews(message.Topic(), message.Payload(), message.Retained()):
 	case leaf == "hello" && len(message.Payload()) == 0:
 		registry.Forget(from)
 	case leaf == "hello":
@@ -126,12 +136,16 @@ func (n *native) receive(_ paho3.Client, message paho3.Message) {
 }
 
 func (n *native) send(_ context.Context, to fleet.Address, message *protocol.Message) error {
+	return n.publish(n.topic(to.ID, "in"), false, message.Append(nil))
+}
+
+func (n *native) publish(topic string, isRetained bool, payload []byte) error {
 	client := n.client.Load()
 	if client == nil {
 		return host.ErrNotStarted
 	}
 	// Publish returns once the writer has the message. If the write then fails, so does the connection.
-	err := (*client).Publish(n.topic(to.ID, "in"), 0, false, message.Append(nil)).Error()
+	err := (*client).Publish(topic, 0, isRetained, payload).Error()
 	if errors.Is(err, paho3.ErrNotConnected) {
 		return host.ErrNotStarted
 	}

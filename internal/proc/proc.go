@@ -90,10 +90,9 @@ func (p *Process) Await(ctx context.Context, pattern string) (string, error) {
 
 // Patterns for Await that capture an edge's addresses from its log.
 const (
-	EdgeURL = `msg=ready url=(\S+)/mcp`
-	BusURL  = `msg="embedded bus" nats=(\S+)`
-	// BrokerURL also waits for the bridge, which can miss a hello that is sent as it subscribes.
-	BrokerURL = `(?s)msg="accepting devices" mqtt=(\S+).*bridging devices`
+	EdgeURL   = `msg=ready url=(\S+)/mcp`
+	BusURL    = `msg="embedded bus" nats=(\S+)`
+	BrokerURL = `msg="accepting devices" mqtt=(\S+)`
 )
 
 // PID returns the process's id.
