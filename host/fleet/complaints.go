@@ -10,7 +10,10 @@ import (
 	"golang.org/x/time/rate"
 )
 
-const repeatComplaintAfter = time.Minute
+const (
+	repeatComplaintAfter = time.Minute
+	leavingOut           = "leaving out part of a device's lists"
+)
 
 // newRecent returns a map that keeps its latest few thousand entries.
 func newRecent[K comparable, V any]() *simplelru.LRU[K, V] {

@@ -91,6 +91,9 @@ func (f *fleet) listTools(profiles []*profile) [][]byte {
 	for _, p := range profiles {
 		for name, t := range p.tools {
 			variants[name] = append(variants[name], t)
+			if _, flaw := t.vetted(); flaw != nil {
+				f.complaints.report(p.source, leavingOut, fmt.Errorf("in the input schema of %.80q, %w", t.name, flaw))
+			}
 		}
 	}
 	tools := [][]byte{f.devicesDefinition()}
@@ -102,6 +105,18 @@ func (f *fleet) listTools(profiles []*profile) [][]byte {
 		tools = append(tools, mergeTool(name, variants[name]))
 	}
 	return tools
+}
+
+// CountDevices implements host.DeviceCounter.
+func (f *fleet) CountDevices() (reachable, all int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, d := range f.members {
+		if d.state == online {
+			reachable++
+		}
+	}
+	return reachable, len(f.members)
 }
 
 // Call implements host.Backend.

@@ -126,6 +126,40 @@ func TestTheListedSchemaAcceptsWhatAnyFirmwareDoes(t *testing.T) {
 	})
 }
 
+func TestAnInvalidSchemaStaysOutOfTheSharedTool(t *testing.T) {
+	const good = `{"$defs":{"n":{"type":"integer"}},"properties":{"a":{"$ref":"#/$defs/n"},"b":{"pattern":"^(?!x)"}}}`
+	merged := func(schemas ...string) (listed string, flaw error) {
+		var variants []*tool
+		for _, schema := range schemas {
+			variant, err := parseTool("t", protocol.Object(nil).With("inputSchema", []byte(schema)), false)
+			require.NoError(t, err)
+			_, flaw = variant.vetted()
+			variants = append(variants, variant)
+		}
+		schema := mergeInput(variants)
+		return string(schema.With("properties", schema.Object("properties").Without(deviceArgument, devicesArgument))), flaw
+	}
+	listed, flaw := merged(good)
+	require.NoError(t, flaw)
+	assert.JSONEq(t, `{"type":"object",`+good[1:], listed)
+
+	for _, property := range []string{
+		`{"type":"int"}`, `{"minimum":"5"}`, `{"required":true}`, `{"enum":"on"}`, `{"items":{"maxLength":-1}}`, `{"pattern":"("}`,
+		`{"$ref":"#/$defs/missing"}`, `{"$ref":"other.json"}`, `{"anyOf":[{"$anchor":"x"}]}`,
+	} {
+		listed, flaw := merged(good, `{"properties":{"c":`+property+`}}`)
+		require.ErrorContains(t, flaw, `"c": `, property)
+		assert.JSONEq(t, `{"type":"object",`+good[1:len(good)-2]+`,"c":{}}}`, listed, property)
+	}
+	for _, schema := range []string{`{"required":["a","a"]}`, `{"anyOf":[]}`, `{"additionalProperties":"no"}`, `{"dependentRequired":1}`} {
+		listed, flaw := merged(schema)
+		require.Error(t, flaw, schema)
+		assert.JSONEq(t, `{"type":"object","properties":{}}`, listed, schema)
+	}
+	output := `{"outputSchema":{"type":"object","properties":{"lux":{"type":"float"}}}}`
+	assert.Nil(t, mergeOutput([]*tool{{definition: protocol.Object(output)}}))
+}
+
 func TestATallyCountsAllAndShowsWhatFits(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var sum tally

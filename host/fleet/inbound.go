@@ -44,7 +44,7 @@ func (r *Registry) Hello(from Address, payload []byte, isRetained bool) {
 	if !r.options.HasAccount(from.ID) {
 		return
 	}
-	h, err := parseHello(payload)
+	h, err := parseHello(from.ID, payload)
 	if err != nil {
 		r.complaints.report(from.ID, "ignoring a device's hello", err)
 		return
@@ -91,7 +91,7 @@ func (r *Registry) accept(d *device, h *hello) {
 		return
 	}
 	if h.profile != nil {
-		r.complaints.report(d.ID, "leaving out part of a device's lists", h.profile.skipped)
+		r.complaints.report(d.ID, leavingOut, h.profile.skipped)
 	}
 	if d.mustBeAsked && h.profile != nil {
 		d.epoch++

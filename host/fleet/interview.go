@@ -44,7 +44,7 @@ func (r *Registry) interview(ctx context.Context, d *device, epoch int, met *gre
 		return
 	}
 	if err == nil {
-		r.complaints.report(d.ID, "leaving out part of a device's lists", offered.skipped)
+		r.complaints.report(d.ID, leavingOut, offered.skipped)
 		err = r.enrol(d, d.fleet.kind, offered)
 	}
 	r.complaints.report(d.ID, "cannot list a device's tools", err)
@@ -98,7 +98,7 @@ func (r *Registry) askProfile(ctx context.Context, d *device, met *greeting) (*p
 			return nil, refusal{errHugeLists}
 		}
 	}
-	return parseProfile(lists, met.isEMQXC), nil
+	return parseProfile(d.ID, lists, met.isEMQXC), nil
 }
 
 func (r *Registry) askList(ctx context.Context, d *device, list protocol.List) ([]byte, error) {

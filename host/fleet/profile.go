@@ -31,11 +31,13 @@ type hello struct {
 	profile *profile // nil if the device must be asked
 }
 
-// profile is what one firmware offers. Devices that offer the same share one. Only users changes.
+// profile is what one firmware offers. Devices that offer the same share one. Once it is in use, only users changes.
 type profile struct {
 	digest string
 	size   int
 	users  int
+	// source is the device that brought it, for the log.
+	source string
 	// tools is indexed by the name that callers use.
 	tools     map[string]*tool
 	resources []resource
@@ -49,7 +51,7 @@ type resource struct {
 	definition protocol.Object
 }
 
-func parseHello(payload []byte) (*hello, error) {
+func parseHello(id string, payload []byte) (*hello, error) {
 	if len(payload) > maxHelloSize {
 		return nil, fmt.Errorf("it has %d bytes, and may have %d KiB", len(payload), maxHelloSize>>10)
 	}
@@ -78,7 +80,7 @@ func parseHello(payload []byte) (*hello, error) {
 		return nil, fmt.Errorf(`its "labels" %w`, err)
 	}
 	if tools := member(object, "tools"); protocol.IsArray(tools) {
-		h.profile = parseProfile(object, false)
+		h.profile = parseProfile(id, object, false)
 	} else if tools != nil {
 		return nil, errors.New(`its "tools" must be a list`)
 	}
@@ -115,8 +117,8 @@ func parseLabels(raw []byte) (map[string]string, error) {
 }
 
 // parseProfile reads the lists in an object, and leaves out entries that make no sense.
-func parseProfile(lists protocol.Object, isEMQXC bool) *profile {
-	p := &profile{tools: map[string]*tool{}}
+func parseProfile(source string, lists protocol.Object, isEMQXC bool) *profile {
+	p := &profile{source: source, tools: map[string]*tool{}}
 	content := fmt.Append(nil, isEMQXC)
 	for _, kind := range deviceLists {
 		list := protocol.Lists[kind]

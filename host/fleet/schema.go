@@ -75,11 +75,11 @@ func mergeAnnotations(variants []*tool) protocol.Object {
 func mergeInput(variants []*tool) protocol.Object {
 	schema := protocol.Object(`{"type":"object"}`).With("properties", mergeProperties(variants))
 	var required [][]byte
-	for name := range protocol.Elements(variants[0].schema.Get("required")) {
+	for name := range protocol.Elements(variants[0].listed().Get("required")) {
 		isOptional := func(v *tool) bool {
-			return !slices.ContainsFunc(slices.Collect(protocol.Elements(v.schema.Get("required"))), equalTo(name))
+			return !slices.ContainsFunc(slices.Collect(protocol.Elements(v.listed().Get("required"))), equalTo(name))
 		}
-		if protocol.IsString(name) && !slices.ContainsFunc(variants, isOptional) {
+		if !slices.ContainsFunc(variants, isOptional) {
 			required = append(required, protocol.Quote(exposedArgument(protocol.Text(name))))
 		}
 	}
@@ -92,7 +92,7 @@ func mergeInput(variants []*tool) protocol.Object {
 		keys = append(keys, "additionalProperties")
 	}
 	for _, key := range keys {
-		value := shared(variants, func(v *tool) []byte { return v.schema.Get(key) })
+		value := shared(variants, func(v *tool) []byte { return v.listed().Get(key) })
 		// A branch that closes the object would forbid the fleet's arguments.
 		mayClose := protocol.IsArray(value) && (bytes.Contains(value, []byte(`Properties"`)) || bytes.Contains(value, []byte(`"$ref"`)))
 		if value != nil && !mayClose {
@@ -102,7 +102,7 @@ func mergeInput(variants []*tool) protocol.Object {
 	for _, key := range []string{"$defs", "definitions"} {
 		var definitions choices
 		for _, v := range variants {
-			for name, definition := range v.schema.Object(key).All() {
+			for name, definition := range v.listed().Object(key).All() {
 				definitions.add(name, definition)
 			}
 		}
@@ -116,8 +116,8 @@ func mergeInput(variants []*tool) protocol.Object {
 func mergeProperties(variants []*tool) protocol.Object {
 	var properties choices
 	for _, v := range variants {
-		for name, property := range v.schema.Object("properties").All() {
-			properties.add(exposedArgument(name), repairProperty(property))
+		for name, property := range v.listed().Object("properties").All() {
+			properties.add(exposedArgument(name), property)
 		}
 	}
 	return properties.appendTo(protocol.Object(nil).With(deviceArgument, []byte(deviceSchema)).With(devicesArgument, []byte(devicesSchema)))
@@ -170,7 +170,7 @@ func mergeOutput(variants []*tool) protocol.Object {
 	if own.Text("type") != "object" || bytes.Contains(own, []byte(`"$ref"`)) || json.Unmarshal(own, &parsed) != nil {
 		return nil
 	}
-	if _, err := parsed.Resolve(nil); err != nil {
+	if _, err := parsed.Resolve(nil); err != nil || checkSchema(own.Without("$id"), nil) != nil {
 		return nil
 	}
 	branches := protocol.Array([][]byte{own.Without("$schema", "$id"), []byte(fanOutSchema)})

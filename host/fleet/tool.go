@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/weft-mcp/weft/protocol"
 )
@@ -33,7 +34,9 @@ type tool struct {
 	name       string
 	definition protocol.Object
 	schema     protocol.Object
-	readOnly   bool
+	// vetted is vetInput of the schema. It takes too long for each hello, so it waits until the tool is listed.
+	vetted   func() (protocol.Object, error)
+	readOnly bool
 	// renamed lists the arguments that callers give with ownPrefix.
 	renamed []string
 	isEMQXC bool
@@ -47,6 +50,7 @@ func parseTool(name string, definition protocol.Object, isEMQXC bool) (*tool, er
 	if kind := t.schema.Get("type"); t.schema != nil && !protocol.IsObject(t.schema) || kind != nil && protocol.Text(kind) != "object" {
 		return nil, errors.New(`its "inputSchema" must have the "type" "object"`)
 	}
+	t.vetted = sync.OnceValues(func() (protocol.Object, error) { return vetInput(t.schema) })
 	t.readOnly = definition.Object("annotations").Is("readOnlyHint")
 	properties := t.schema.Object("properties")
 	for _, argument := range []string{deviceArgument, devicesArgument} {
@@ -59,6 +63,12 @@ func parseTool(name string, definition protocol.Object, isEMQXC bool) (*tool, er
 		t.renamed = append(t.renamed, argument)
 	}
 	return t, nil
+}
+
+// listed returns the part of the input schema that may be listed.
+func (t *tool) listed() protocol.Object {
+	schema, _ := t.vetted()
+	return schema
 }
 
 // params returns those of tools/call for the device: its own name and arguments, and nothing else.
