@@ -29,8 +29,9 @@ func (r Refusal) Failure() error { return protocol.Failuref(r.Reason, "%v", r) }
 const (
 	tickInterval = 100 * time.Millisecond
 	// maxOutage is how long a running call waits for this edge to get back on the bus.
-	maxOutage    = 30 * time.Second
-	doneBatch    = 128
+	maxOutage = 30 * time.Second
+	doneBatch = 128
+	// maxExchanges bounds calls, and apart from them watches, which last as long as their streams and would crowd calls out.
 	maxExchanges = 100_000
 )
 
@@ -79,6 +80,7 @@ type Dispatcher struct {
 
 	mu        sync.Mutex
 	exchanges map[string]*exchange // by the last token of the reply subject
+	watches   int                  // how many of the exchanges are watches
 	done      map[*Target][]string // calls to report with OpDone
 }
 
@@ -148,7 +150,7 @@ func (d *Dispatcher) Call(ctx context.Context, to *Target, request Request, rece
 	if deadline, ok := ctx.Deadline(); ok {
 		header.Timeout = max(1, time.Until(deadline).Milliseconds())
 	}
-	if request.Message.Method != MethodWatch {
+	if x.isWatch = request.Message.Method == MethodWatch; !x.isWatch {
 		defer to.end(to.begin())
 	}
 	return x.run(ctx, receiver, func() error { return x.sendRequest(&header, request.Message) })
@@ -169,8 +171,11 @@ func (d *Dispatcher) Resume(ctx context.Context, to *Target, from Ref, owner Aud
 func (d *Dispatcher) register(x *exchange) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if len(d.exchanges) >= maxExchanges {
+	if x.isWatch && d.watches >= maxExchanges || !x.isWatch && len(d.exchanges)-d.watches >= maxExchanges {
 		return false
+	}
+	if x.isWatch {
+		d.watches++
 	}
 	d.exchanges[x.token] = x
 	return true
@@ -180,6 +185,9 @@ func (d *Dispatcher) register(x *exchange) bool {
 func (d *Dispatcher) release(x *exchange, answered bool) {
 	var batch []string
 	d.mu.Lock()
+	if x.isWatch && d.exchanges[x.token] == x {
+		d.watches--
+	}
 	delete(d.exchanges, x.token)
 	if answered && x.to.Control {
 		d.done[x.to] = append(d.done[x.to], x.call)

@@ -34,6 +34,7 @@ type exchange struct {
 	wake       chan struct{}
 	claim      *Claim // or nil
 	adopts     bool
+	isWatch    bool
 
 	mu       sync.Mutex
 	queue    []Frame

@@ -30,7 +30,7 @@ type watchKey struct {
 
 type watch struct {
 	stop context.CancelFunc
-	// started gets the server's first word: whether it accepted.
+	// started gets the first word: whether there was room, and the server accepted.
 	started chan bool
 }
 
@@ -128,7 +128,7 @@ func (w *watches) keep(ctx context.Context, e *Edge, caller *Caller, key watchKe
 	request := protocol.NewRequest([]byte("1"), bus.MethodWatch, caller.client.Introduce(protocol.Object(nil).WithText("uri", key.URI)))
 	to := route{service: key.Service, instance: key.instance, item: uriItem(key.Service, key.URI)}
 	for {
-		if _, err := e.forward(ctx, caller, to, request, sink); err == nil {
+		if _, err := e.forward(ctx, caller, to, request, sink); err == nil || protocol.AsError(err).Reason == protocol.Overloaded {
 			report(false)
 		}
 		select {

@@ -140,6 +140,11 @@ func (c *call) admitAndServe(ctx context.Context, request *protocol.Message) (*p
 				return nil, bus.Refusal{Reason: protocol.Overloaded}
 			}
 			defer c.in.gate.leave()
+		} else if request.Method == bus.MethodWatch {
+			defer c.in.watches.Add(-1)
+			if c.in.watches.Add(1) > maxWatches {
+				return nil, bus.Refusal{Reason: protocol.Overloaded}
+			}
 		}
 	}
 	if !c.begin() {

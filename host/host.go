@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -59,6 +60,7 @@ type instance struct {
 	presence *presence
 	gate     *gate
 	ledger   *ledger
+	watches  atomic.Int32
 	cancels  cancels
 	monitor  Monitor // or nil
 

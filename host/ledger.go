@@ -15,6 +15,8 @@ const (
 	// keepSeconds is how long a finished call's frames wait for an edge or a client.
 	keepSeconds = 60
 	maxCalls    = 200_000
+	// maxWatches leaves room for calls, since watches last as long as their streams.
+	maxWatches = maxCalls / 2
 	// maxHeldBytes bounds the requests and frames of all calls; past it, new calls are refused.
 	maxHeldBytes = 1 << 30
 	// maxKept bounds the delivered calls that stay for a client that may resume.
