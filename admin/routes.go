@@ -101,12 +101,8 @@ func (a *Admin) follow(to route, r *request) (document any, err error) {
 
 func (a *Admin) serveTasks(r *request) (any, error) {
 	page, next, err := a.tasks.List(r.Context(), uint64(r.query.number("cursor", 0)), max(r.query.pageSize(), 1))
-	listed := api.Tasks{Tasks: []api.Task{}, NextCursor: next}
-	for _, task := range page {
-		listed.Tasks = append(listed.Tasks, api.Task{
-			ID: task.ID, User: task.User, Service: task.Service, Tool: task.Tool, State: string(task.Phase),
-			Message: withoutSecrets(task.Message, nil), Created: task.Created, Updated: task.Updated, Expires: task.Expires,
-		})
+	for i := range page {
+		page[i].Message = withoutSecrets(page[i].Message, nil)
 	}
-	return listed, err
+	return api.Tasks{Tasks: page, NextCursor: next}, err
 }

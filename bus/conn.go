@@ -17,6 +17,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/weft-mcp/weft/internal/journal"
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -77,9 +78,7 @@ func Dial(ctx context.Context, config Config) (*Conn, error) {
 		if attempt%120 == 0 {
 			conn.Log.Warn("waiting for the bus", "url", shown, "cause", err)
 		}
-		select {
-		case <-time.After(redialInterval):
-		case <-ctx.Done():
+		if !pause.For(ctx, redialInterval) {
 			return nil, ctx.Err()
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -50,10 +51,7 @@ func (c *Conn) DialPipe(ctx context.Context, client, listener string, greeting G
 			return nil, fmt.Errorf("no edge of the fabric %q answers; check that one runs, and that the bus lets this client publish to %s and subscribe to %s",
 				c.Fabric, c.Up(client, "*", "*"), c.Down(client, "*"))
 		}
-		select {
-		case <-time.After(redialInterval):
-		case <-ctx.Done():
-		}
+		pause.For(ctx, redialInterval)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/segmentio/encoding/json"
 
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -104,9 +105,7 @@ func (s *Store) retry(ctx context.Context, operation func(context.Context) error
 		} else if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && !passing(refusal) {
 			return fmt.Errorf("the store refuses: %s", refusal.Description)
 		}
-		select {
-		case <-time.After(100 * time.Millisecond):
-		case <-ctx.Done():
+		if !pause.For(ctx, 100*time.Millisecond) {
 			return fmt.Errorf("the store does not answer: %w", err)
 		}
 	}

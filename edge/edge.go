@@ -16,6 +16,7 @@ import (
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/catalog"
 	"github.com/weft-mcp/weft/edge/rates"
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/policy"
 	"github.com/weft-mcp/weft/sessions"
 )
@@ -127,10 +128,7 @@ func (e *Edge) awaitStores(ctx context.Context) error {
 		if attempt%30 == 0 {
 			e.log.Warn("waiting for JetStream", "cause", err)
 		}
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
-		}
+		pause.For(ctx, time.Second)
 	}
 }
 

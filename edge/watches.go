@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/protocol"
 	"github.com/weft-mcp/weft/sessions"
 )
@@ -131,11 +132,9 @@ func (w *watches) keep(ctx context.Context, e *Edge, caller *Caller, key watchKe
 		if _, err := e.forward(ctx, caller, to, request, sink); err == nil || protocol.AsError(err).Reason == protocol.Overloaded {
 			report(false)
 		}
-		select {
-		case <-ctx.Done():
+		if !pause.For(ctx, wait) {
 			return
-		case <-time.After(wait):
-			wait = min(2*wait, longestWait)
 		}
+		wait = min(2*wait, longestWait)
 	}
 }

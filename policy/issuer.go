@@ -16,6 +16,7 @@ import (
 	"github.com/go-jose/go-jose/v4"
 
 	"github.com/weft-mcp/weft/internal/loopback"
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -98,9 +99,7 @@ func (i *issuer) refreshed(ctx context.Context, suffices func(*knowledge) bool) 
 		return known, nil
 	}
 	if known.began.Before(asked) {
-		select {
-		case <-time.After(time.Until(known.began.Add(fetchSpacing))):
-		case <-ctx.Done():
+		if !pause.For(ctx, time.Until(known.began.Add(fetchSpacing))) {
 			return known, ErrIssuerDown
 		}
 		// Others wait for this fetch too, so it outlasts the client that caused it.

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/internal/pause"
 )
 
 const (
@@ -71,7 +72,7 @@ func (b *blobs) get(ctx context.Context, name string) (body []byte, err error) {
 				return body, nil
 			}
 		}
-		if wait > time.Second || !pause(ctx, wait) {
+		if wait > time.Second || !pause.For(ctx, wait) {
 			return nil, fmt.Errorf("the object store fails: %w", err)
 		}
 	}

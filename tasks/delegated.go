@@ -7,6 +7,7 @@ import (
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/edge"
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -51,7 +52,7 @@ func (m *Manager) askServer(ctx context.Context, r *record, method string, param
 		if waited >= returnWait {
 			return nil, errServerForgot
 		}
-		if !pause(ctx, time.Second) || !m.edges.InTouch() {
+		if !pause.For(ctx, time.Second) || !m.edges.InTouch() {
 			return nil, errors.New("this edge is cut off from the bus")
 		}
 	}

@@ -3,29 +3,15 @@ package tasks
 import (
 	"context"
 	"errors"
-	"time"
 
+	"github.com/weft-mcp/weft/admin/api"
 	"github.com/weft-mcp/weft/bus"
 )
 
-// Info is what an operator sees of a task. It has neither arguments nor results.
-type Info struct {
-	ID       string    `json:"id"`
-	User     string    `json:"user"`
-	Service  string    `json:"service"`
-	Tool     string    `json:"tool"`
-	Phase    Phase     `json:"phase"`
-	Message  string    `json:"message,omitempty"`
-	Instance string    `json:"instance,omitempty"`
-	Created  time.Time `json:"created"`
-	Updated  time.Time `json:"updated"`
-	Expires  time.Time `json:"expires"`
-	Bytes    int       `json:"bytes"`
-}
-
 // List returns up to limit tasks of all users, the most recently changed first. The cursor
 // is 0 for the first page; next is that of the following one, or 0 after the last.
-func (m *Manager) List(ctx context.Context, cursor uint64, limit int) (page []Info, next uint64, err error) {
+func (m *Manager) List(ctx context.Context, cursor uint64, limit int) (page []api.Task, next uint64, err error) {
+	page = []api.Task{}
 	if cursor == 0 {
 		var last bus.Entry
 		last, err = m.records.Read(ctx, ">")
@@ -39,8 +25,9 @@ func (m *Manager) List(ctx context.Context, cursor uint64, limit int) (page []In
 			if r.isOverdue() {
 				r.fail(r.overdue())
 			}
-			page = append(page, Info{
-				r.ID, r.Job.Caller.User, r.Job.Service, r.Job.Tool, r.Phase, r.Message, r.Ticket.Instance, r.Created, r.Updated, r.Expires, r.Size,
+			page = append(page, api.Task{
+				ID: r.ID, User: r.Job.Caller.User, Service: r.Job.Service, Tool: r.Job.Tool, State: string(r.Phase),
+				Message: r.Message, Created: r.Created, Updated: r.Updated, Expires: r.Expires,
 			})
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/catalog"
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -130,7 +131,7 @@ func (r *run) follow(first func() outcome) {
 		if errors.Is(o.err, bus.ErrGone) {
 			gone++
 		}
-		pause(r.ctx, 100*time.Millisecond)
+		pause.For(r.ctx, 100*time.Millisecond)
 		if r.check(); r.ctx.Err() != nil {
 			o.err = context.Cause(r.ctx)
 			break
@@ -151,7 +152,7 @@ func (r *run) reattach() outcome {
 		if instance := r.m.instance(r.record); instance != nil {
 			return r.attempt(instance, nil)
 		}
-		if !pause(r.ctx, step) {
+		if !pause.For(r.ctx, step) {
 			return outcome{err: context.Cause(r.ctx)}
 		}
 		if r.m.edges.InTouch() {
@@ -211,7 +212,7 @@ func (r *run) settle(o outcome) {
 			return
 		}
 		r.m.log.Warn("cannot store the outcome of a task yet; its worker keeps it", "service", r.record.Job.Service, "cause", err)
-		if !pause(r.ctx, 2*time.Second) {
+		if !pause.For(r.ctx, 2*time.Second) {
 			return
 		}
 	}

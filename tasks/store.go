@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -84,7 +85,7 @@ func (m *Manager) load(ctx context.Context, id string) (*record, error) {
 		entry, err := m.records.Read(ctx, id)
 		if errors.Is(err, bus.ErrNotFound) {
 			// A leader that was just deposed can miss a key, but cannot create one that exists.
-			if _, err = m.records.Write(ctx, id, nil, 0); errors.Is(err, bus.ErrConflict) && pause(ctx, 20*time.Millisecond) {
+			if _, err = m.records.Write(ctx, id, nil, 0); errors.Is(err, bus.ErrConflict) && pause.For(ctx, 20*time.Millisecond) {
 				continue
 			}
 		}

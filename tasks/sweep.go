@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/internal/pause"
 )
 
 // sweepInterval is how soon a sweep makes up for lost news and lost writes. One also follows each change among the edges.
@@ -18,7 +19,7 @@ func (m *Manager) sweep() {
 	_, _ = m.blobs.open(m.life)
 	var edges []string
 	var swept time.Time
-	for pause(m.life, 250*time.Millisecond) {
+	for pause.For(m.life, 250*time.Millisecond) {
 		live := m.edges.Live()
 		if !m.edges.InTouch() || slices.Equal(live, edges) && time.Since(swept) < sweepInterval {
 			continue

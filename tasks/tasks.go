@@ -20,6 +20,7 @@ import (
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/catalog"
 	"github.com/weft-mcp/weft/edge"
+	"github.com/weft-mcp/weft/internal/pause"
 )
 
 // maxLife bounds the life of a task, so that the object store can have one TTL.
@@ -141,18 +142,8 @@ const (
 )
 
 func (m *Manager) every(interval time.Duration, do func(context.Context)) {
-	for pause(m.life, interval) {
+	for pause.For(m.life, interval) {
 		do(m.life)
-	}
-}
-
-// pause reports whether the time passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 

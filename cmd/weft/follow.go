@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -62,7 +63,7 @@ func (e *edge) follow(ctx context.Context, id protocol.Object) (protocol.Object,
 				return nil, err
 			}
 		}
-		if !sleep(ctx, interval) {
+		if !pause.For(ctx, interval) {
 			return nil, ctx.Err()
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weft-mcp/weft/admin/api"
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/internal/terminal"
 )
 
@@ -69,7 +70,7 @@ func (l *logs) follow(ctx context.Context, e *edge, out *output, log api.Logs) e
 		if log.Problems != nil && !complained {
 			note("%s", strings.Join(log.Problems, "; "))
 		}
-		if complained = log.Problems != nil; out.err != nil || !sleep(ctx, time.Second) {
+		if complained = log.Problems != nil; out.err != nil || !pause.For(ctx, time.Second) {
 			return nil
 		}
 		var err error
@@ -88,14 +89,4 @@ func (l *logs) follow(ctx context.Context, e *edge, out *output, log api.Logs) e
 
 func showLogLine(out *output, line api.LogLine) {
 	out.showLine(line, terminal.Line(fmt.Sprintf("%s %s %s %s", line.Time.Format(time.DateTime), line.Process, line.Level, line.Text)))
-}
-
-// sleep reports whether ctx lasted.
-func sleep(ctx context.Context, length time.Duration) bool {
-	select {
-	case <-time.After(length):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -10,13 +10,14 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/internal/terminal"
 	"github.com/weft-mcp/weft/protocol"
 )
 
 // converse repeats a request with the user's answers, until the server has no more questions.
 func (e *edge) converse(ctx context.Context, x exchange) (protocol.Object, error) {
-	const pause = 200 * time.Millisecond
+	const gap = 200 * time.Millisecond
 	for first := x.params; ; {
 		result, err := e.request(ctx, x)
 		if err != nil || result.Text("resultType") != "input_required" {
@@ -33,7 +34,7 @@ func (e *edge) converse(ctx context.Context, x exchange) (protocol.Object, error
 			return nil, err
 		}
 		if string(answers) == "{}" {
-			sleep(ctx, pause)
+			pause.For(ctx, gap)
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/segmentio/encoding/json"
 
 	"github.com/weft-mcp/weft/admin/api"
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/internal/terminal"
 	"github.com/weft-mcp/weft/protocol"
 )
@@ -52,7 +53,7 @@ func (t *tail) Run(ctx context.Context, e *edge, out *output) error {
 				note("Lost the edge. Calls are missed until it is back.")
 			}
 		}
-		if out.err != nil || !sleep(ctx, time.Second) {
+		if out.err != nil || !pause.For(ctx, time.Second) {
 			return nil
 		}
 	}

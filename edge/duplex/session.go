@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weft-mcp/weft/edge"
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -86,9 +87,7 @@ func (c *connection) follow(s *session) {
 			c.edge.Rejected(caller, nil, err) // One record will do for the retries too.
 		}
 		wasRefused = err != nil
-		select {
-		case <-time.After(reopenAfter):
-		case <-s.ctx.Done():
+		if !pause.For(s.ctx, reopenAfter) {
 			return
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/host"
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -162,10 +163,7 @@ func (p *Peer) ListenForChanges(listening func()) {
 				}
 			})
 			_ = p.listen(ctx, nil, protocol.Object(nil).With("notifications", filter), listening)
-			select {
-			case <-ctx.Done():
-			case <-time.After(5 * time.Second):
-			}
+			pause.For(ctx, 5*time.Second)
 			restart()
 		}
 	})

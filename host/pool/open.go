@@ -10,6 +10,7 @@ import (
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/host"
 	"github.com/weft-mcp/weft/host/peer"
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -88,10 +89,7 @@ func (c *conn) run(ctx context.Context, plan *opening) {
 	for _, old := range plan.replaces {
 		<-old.ended
 	}
-	select {
-	case <-time.After(time.Until(plan.notBefore)):
-	case <-ctx.Done():
-	}
+	pause.For(ctx, time.Until(plan.notBefore))
 	began := time.Now()
 	if err := c.open(ctx, plan); err != nil {
 		c.err = startError{err}

@@ -136,12 +136,3 @@ func (l *Link) sessionHeader() http.Header {
 	}
 	return header
 }
-
-func pause(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-time.After(duration):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/weft-mcp/weft/host"
 	"github.com/weft-mcp/weft/host/peer"
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -166,7 +167,7 @@ func (x *exchange) follow(ctx context.Context, body io.Reader) error {
 			return errResultTooLarge
 		}
 		before := x.events.lastID
-		if before == "" || x.sessionHeader().Get(protocol.HeaderRevision) == "" || failures >= maxResumes || !pause(ctx, x.events.delay(failures)) {
+		if before == "" || x.sessionHeader().Get(protocol.HeaderRevision) == "" || failures >= maxResumes || !pause.For(ctx, x.events.delay(failures)) {
 			return errBroken
 		}
 		var status int
@@ -250,7 +251,7 @@ func (l *Link) openStandingStream(ctx context.Context) {
 			case isUnknown || status == http.StatusMethodNotAllowed:
 				return // It has no such stream.
 			}
-			if !pause(l.ctx, max(events.delay(failures), time.Second/2)) {
+			if !pause.For(l.ctx, max(events.delay(failures), time.Second/2)) {
 				return
 			}
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/host"
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -64,10 +65,7 @@ func afterFirstRound(err error) error {
 // gather puts a round's input requests to the client, and returns the inputResponses.
 func gather(ctx context.Context, call *host.Call, requests protocol.Object) (protocol.Object, error) {
 	if len(requests.Without()) == len("{}") {
-		select {
-		case <-time.After(emptyRoundPause):
-		case <-ctx.Done():
-		}
+		pause.For(ctx, emptyRoundPause)
 		return nil, context.Cause(ctx)
 	}
 	var mu sync.Mutex

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weft-mcp/weft/host"
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -114,9 +115,7 @@ func (b *Backend) poll(ctx context.Context, call *host.Call, task ownTask) (*pro
 		if err != nil {
 			millis = 500
 		}
-		select {
-		case <-time.After(min(max(time.Duration(millis)*time.Millisecond, shortestPoll), longestPoll)):
-		case <-ctx.Done():
+		if !pause.For(ctx, min(max(time.Duration(millis)*time.Millisecond, shortestPoll), longestPoll)) {
 			return nil, context.Cause(ctx)
 		}
 	}
