@@ -18,6 +18,7 @@ const maxCallers = 1024
 type conn struct {
 	pool  *Pool
 	user  string // for whom it was dialled
+	life  context.Context
 	stop  context.CancelFunc
 	ended chan struct{}
 

@@ -1,7 +1,6 @@
 package pool
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -77,71 +76,6 @@ func (p *Pool) ownOffer(ctx context.Context, era protocol.Era, capable bool) (bu
 		offer, err = p.offerFor(ctx, p.ownCaller(era, capable))
 	}
 	return offer, era, err
-}
-
-// survey finds out, once, what must be known before callers share a server: whether
-// it has sessions, and whether it lists the same for the least and the most capable client.
-func (p *Pool) survey(ctx context.Context) error {
-	p.mu.Lock()
-	isSettled := p.surveyed || p.options.Isolation != bus.Shared && p.options.Isolation != Auto
-	if !isSettled {
-		p.isolation, p.varies = Auto, false // which makes the first connection a spare
-	}
-	p.mu.Unlock()
-	if isSettled {
-		return nil
-	}
-	least, era, err := p.ownOffer(ctx, protocol.Legacy, false)
-	if err != nil && !p.options.Personal {
-		return err
-	}
-	p.mu.Lock()
-	spare := p.conns[p.keyFor(p.ownCaller(era, false), era)]
-	switch hasSession := spare == nil || !spare.isOpen() || spare.link.HasSession(); {
-	case p.options.Isolation == Auto && hasSession:
-		p.isolation, p.surveyed = bus.PerSession, true
-	case p.options.Personal:
-		p.isolation, p.surveyed = bus.PerUser, true
-	default:
-		p.isolation = bus.Shared
-	}
-	isSettled = p.surveyed
-	p.mu.Unlock()
-	if isSettled {
-		return nil
-	}
-	if era == protocol.Legacy && spare != nil {
-		// Some servers cannot run twice, which is a common reason to share one.
-		spare.stop()
-		<-spare.ended
-	}
-	// A process that refuses the modern era stays on as the legacy one.
-	most, mostEra, err := p.ownOffer(ctx, protocol.Modern, true)
-	if err == nil && mostEra != era {
-		least, err = p.offerFor(ctx, p.ownCaller(mostEra, false))
-	}
-	if err != nil {
-		return err
-	}
-	var second error
-	needsTwo := mostEra != era && !p.options.Remote // A process speaks one era.
-	if needsTwo && p.options.MaxLinks > 1 {
-		_, second = p.offerFor(ctx, p.ownCaller(era, true))
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if _, failed := errors.AsType[startError](second); failed {
-		p.options.Log.Warn("a second process of the server does not start, so clients of both eras use the first",
-			"cause", p.options.Redact(second.Error()))
-		p.lacks[era] = true
-	} else if needsTwo && p.options.MaxLinks == 1 {
-		p.lacks[era] = true // Clients of the two eras would keep ending each other's process.
-	}
-	p.varies, p.surveyed = len(differences(least, most)) > 0, true
-	if c := p.conns[key{class: sharedClass}]; c != nil && p.varies {
-		p.move(c, p.keyFor(p.ownCaller(protocol.Legacy, true), protocol.Legacy))
-	}
-	return nil
 }
 
 func (p *Pool) describeShared(ctx context.Context, varies bool) (*bus.Manifest, error) {
@@ -226,15 +160,6 @@ func (p *Pool) offerFor(ctx context.Context, caller *bus.Caller) (bus.Offer, err
 		}
 	}
 	return offer, nil
-}
-
-func differences(a, b bus.Offer) (kinds []protocol.Kind) {
-	for kind, list := range protocol.Lists {
-		if !bytes.Equal(a[list.Method].Get(list.Field), b[list.Method].Get(list.Field)) {
-			kinds = append(kinds, protocol.Kind(kind))
-		}
-	}
-	return kinds
 }
 
 // listsChanged tells those whom the connection serves. With no kinds, the lists only may have changed.

@@ -70,11 +70,13 @@ type Pool struct {
 	watching chan struct{}
 	group    sync.WaitGroup
 
-	mu        sync.Mutex
+	mu sync.Mutex
+	// conns holds the connections that callers can get, and alive also those that have yet to end.
 	conns     map[key]*conn
+	alive     map[*conn]struct{}
 	isolation bus.Isolation
-	lacks     [protocol.EraCount]bool
-	isModern  bool // it has answered server/discover
+	lacks     [protocol.EraCount]bool // the eras that the server cannot be addressed in
+	isModern  bool                    // it has answered server/discover
 	// lastOpenedFor is the user of the newest connection, until one fails to open for that user.
 	lastOpenedFor string
 	// surveyed says that isolation and varies are settled.
@@ -95,7 +97,8 @@ type Pool struct {
 // New returns a pool that connects once Watch runs.
 func New(options Options) *Pool {
 	p := &Pool{
-		options: options, watching: make(chan struct{}), conns: map[key]*conn{}, isolation: options.Isolation,
+		options: options, watching: make(chan struct{}), isolation: options.Isolation,
+		conns: map[key]*conn{}, alive: map[*conn]struct{}{},
 		fresh: recent.New[key, listing](maxClasses), classes: recent.New[string, string](maxClasses),
 		setbacks: recent.New[bus.Audience, setback](maxRemembered), bereft: recent.New[bus.Audience, struct{}](maxRemembered),
 	}

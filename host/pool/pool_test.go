@@ -3,6 +3,7 @@ package pool
 import (
 	"context"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -19,14 +20,16 @@ import (
 
 // silentServer is a link to a legacy server that never announces a change of its one tool.
 type silentServer struct {
-	peer *peer.Peer
-	tool *atomic.Value
+	peer    *peer.Peer
+	tool    *atomic.Value
+	closing func()
 }
 
 func (s *silentServer) Peer() *peer.Peer { return s.peer }
 func (s *silentServer) HasSession() bool { return false }
 
 func (s *silentServer) Close() error {
+	s.closing()
 	s.peer.Close(nil)
 	return nil
 }
@@ -56,7 +59,7 @@ func TestRemoteServerIsListedAgainUnasked(t *testing.T) {
 			tool.Store("before")
 			p := New(Options{
 				Dial: func(_ string, options peer.Options) (Link, error) {
-					link := &silentServer{tool: &tool}
+					link := &silentServer{tool: &tool, closing: func() {}}
 					link.peer = peer.New(link, options)
 					return link, nil
 				},
@@ -78,4 +81,39 @@ func TestRemoteServerIsListedAgainUnasked(t *testing.T) {
 			assert.Contains(t, tools(), "after")
 		})
 	}
+}
+
+func TestProcessStartsOnlyWhenItsPredecessorHasEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const idleTimeout, stopping = time.Minute, 30 * time.Second
+		var tool atomic.Value
+		var running, started atomic.Int64
+		p := New(Options{
+			Dial: func(_ string, options peer.Options) (Link, error) {
+				started.Add(1)
+				assert.EqualValues(t, 1, running.Add(1))
+				link := &silentServer{tool: &tool, closing: func() {
+					time.Sleep(stopping)
+					running.Add(-1)
+				}}
+				link.peer = peer.New(link, options)
+				return link, nil
+			},
+			Isolation: bus.PerUser, MaxLinks: 4, StartTimeout: time.Minute, IdleTimeout: idleTimeout, Log: slog.New(slog.DiscardHandler),
+		})
+		ctx, stop := context.WithCancel(t.Context())
+		var watching sync.WaitGroup
+		defer watching.Wait()
+		defer stop()
+		watching.Go(func() { _ = p.Watch(ctx, unheard{}) })
+
+		call := host.NewProbe(p.ownCaller(protocol.Legacy, false))
+		call.Caller.User, call.Request = "ada", protocol.NewRequest([]byte("1"), protocol.MethodPing, nil)
+		for range 2 {
+			_, err := p.Call(ctx, call)
+			require.NoError(t, err)
+			time.Sleep(idleTimeout + stopping/2)
+		}
+		assert.EqualValues(t, 2, started.Load())
+	})
 }

@@ -42,7 +42,7 @@ func (p *Pool) ownCaller(era protocol.Era, capable bool) *bus.Caller {
 	return &bus.Caller{Client: protocol.Client{Revision: era.Newest(), Info: version.Implementation, Capabilities: capabilities}}
 }
 
-// classOf spells equal capabilities alike. It needs the lock, as does all below but acquire, release and stopIdle.
+// classOf spells equal capabilities alike. It needs the lock, as does all below but acquire and release.
 func (p *Pool) classOf(capabilities protocol.Object) string {
 	class, ok := p.classes.Get(string(capabilities))
 	if !ok {
@@ -169,60 +169,3 @@ func (p *Pool) forget(c *conn) {
 }
 
 func (p *Pool) isSpare(c *conn) bool { return p.isolation != bus.Shared && c.key.owner.User == "" }
-
-// makeRoom stops what a new connection replaces, and returns that for it to wait for.
-func (p *Pool) makeRoom(k key) (replaced []*conn, err error) {
-	var idlest *conn
-	for _, c := range p.conns {
-		switch {
-		case !c.isOpen():
-		case p.isSpare(c) && !p.options.Remote && k.owner.User != "":
-			// Some servers cannot run twice. One that is being listed stops after that.
-			if p.forget(c); c.users == 0 {
-				c.stop()
-			}
-			replaced = append(replaced, c)
-		case c.users > c.followers:
-		case idlest == nil || c.lastUsed.Before(idlest.lastUsed):
-			idlest = c
-		}
-	}
-	switch {
-	case len(p.conns) < p.options.MaxLinks:
-		return replaced, nil
-	case idlest == nil:
-		return nil, protocol.Failuref(protocol.Overloaded,
-			"all %d processes or sessions of the server are busy; the call did not run, so try again shortly", p.options.MaxLinks)
-	}
-	p.options.Log.Info("stopping the longest-idle connection to make room", "max_processes", p.options.MaxLinks)
-	p.bereave(idlest)
-	p.retire(idlest)
-	return append(replaced, idlest), nil
-}
-
-func (p *Pool) retire(c *conn) {
-	p.forget(c)
-	c.stop()
-}
-
-// bereave notes that the sessions which used an isolated connection have lost their state.
-func (p *Pool) bereave(c *conn) {
-	for audience := range c.callers {
-		if audience.Session != "" && c.key.owner.User != "" && c.link.HasSession() {
-			p.bereft.Add(audience, struct{}{})
-		}
-	}
-}
-
-// stopIdle spares the connections by which the pool hears of changes for everyone.
-func (p *Pool) stopIdle() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, c := range p.conns {
-		listens := c.key.owner.User == "" && (p.isolation == bus.Shared || p.options.Remote)
-		if !listens && c.users == 0 && c.isOpen() && time.Since(c.lastUsed) > p.options.IdleTimeout {
-			p.options.Log.Info("stopping an idle connection", "idle_timeout", p.options.IdleTimeout)
-			p.retire(c)
-		}
-	}
-}
