@@ -155,3 +155,10 @@ func TestClientCredentialsAskOnlyForTheEntrysScopes(t *testing.T) {
 	defer g.mu.Unlock()
 	assert.Equal(t, "read", g.scope)
 }
+
+func TestLoginToAnOpenServerSaysThatItMayNeedNone(t *testing.T) {
+	t.Parallel()
+	login := workerAt(t, t.TempDir(), "login", "a", "--url", serveHTTP(t, httpHandler(newHosted(t), nil)).URL)
+	login.Await(`a answers without asking for a sign-in`)
+	assert.NotZero(t, login.ExitCode())
+}

@@ -68,6 +68,9 @@ type source struct {
 
 // Parse is Load for the text of the file at path.
 func Parse(path string, data []byte) ([]Item, error) {
+	if len(bytes.TrimSpace(data)) == 0 {
+		return nil, fmt.Errorf(`%s is empty; it needs an object named "mcpServers"`, path)
+	}
 	if bytes.Count(data, []byte("["))+bytes.Count(data, []byte("{")) > maxBrackets {
 		return nil, fmt.Errorf("%s has more than %d objects and lists", path, maxBrackets)
 	}
