@@ -68,6 +68,27 @@ func (b *browser) sees(texts ...string) {
 	}
 }
 
+// lacks waits until the page no longer shows a text.
+func (b *browser) lacks(text string) {
+	b.t.Helper()
+	testbed.Eventually(b.t, "the page lacks "+text, func() bool { return !strings.Contains(b.eval("document.body.innerText"), text) })
+}
+
+// click waits for a control with that text, and works it by keyboard.
+func (b *browser) click(label string) {
+	b.t.Helper()
+	testbed.Eventually(b.t, "there is a control "+label, func() bool {
+		return b.eval(`[...document.querySelectorAll("a, button, summary")].some((control) =>
+			control.textContent === %q && (control.focus(), control === document.activeElement))`, label) == "true"
+	})
+	b.press(enter)
+}
+
+func (b *browser) focus(selector string) { b.eval("document.querySelector(%q).focus()", selector) }
+
+// confirm sets the answer to the page's next questions.
+func (b *browser) confirm(answer bool) { b.eval("window.confirm = () => %t", answer) }
+
 // open goes to a page of the console.
 func (b *browser) open(page string) { b.eval("location.hash = %q", "#/"+page) }
 
@@ -89,6 +110,7 @@ func (b *browser) tabTo(label string) {
 // shoot saves the page in both themes, if $SCREENSHOTS names a directory.
 func (b *browser) shoot(name string) {
 	if dir := os.Getenv("SCREENSHOTS"); dir != "" {
+		defer b.eval("document.documentElement.dataset.theme = %q", b.eval("document.documentElement.dataset.theme"))
 		for _, theme := range []string{"light", "dark"} {
 			b.eval("document.documentElement.dataset.theme = %q", theme)
 			image, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))

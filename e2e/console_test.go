@@ -124,13 +124,13 @@ func TestInteropConsoleSignsIn(t *testing.T) {
 
 	b.tabTo("Use single sign-on")
 	b.press(enter)
-	b.sees("No such calls")
+	b.sees("The latest of all edges")
 	assert.Empty(t, b.eval("location.search"))
 	b.tabTo("Sign out")
 	b.press(enter)
 	b.sees("Use single sign-on")
 	b.press("root" + enter)
-	b.sees("No such calls")
+	b.sees("The latest of all edges")
 
 	g.reload(strings.Replace(config, "key: root", "key: changed", 1))
 	b.sees("Sign in", "not valid")

@@ -9,7 +9,9 @@ export function devices(params, signal) {
   const list = h("div", { class: "stack" }), pages = pager(() => refresh()), kind = params.get("kind") ?? "";
   const refresh = poll(signal, async (signal) => {
     const query = new URLSearchParams({ kind, state: params.get("state") ?? "", cursor: pages.start(), limit: `${kind ? pageSize : previewSize}` });
-    for (const word of params.get("q")?.match(/\S+/g) ?? []) query.append(word.includes("=") ? "label" : "id", word);
+    const words = params.get("q")?.split(/\s+/) ?? [];
+    for (const label of words.filter((word) => word.includes("="))) query.append("label", label);
+    query.set("id", words.filter((word) => !word.includes("=")).join(" ").trim());
     /** @type {Devices[]} */
     const fleets = await get("devices", query, signal);
     const all = (/** @type {Devices} */ fleet) => address("devices", { ...Object.fromEntries(params), kind: fleet.kind });

@@ -25,11 +25,20 @@ export function service(params, signal) {
   const restart = action("Restart", `Restart ${name}? It loses what it keeps in memory.`, "Restarted.");
   const forget = action("Forget", `Unlist ${name} until a worker for it comes back?`, "Forgotten.");
 
+  /** @type {Logs | undefined} */
+  let forbidden; // Asking again would put a refusal into the audit log every two seconds.
+  /** @param {AbortSignal} signal @returns {Promise<Logs> | Logs} */
+  const readLog = (signal) => forbidden ?? get(`${path}/logs`, { lines: "50" }, signal).catch((error) => {
+    const none = { lines: [], problems: [messageOf(error)] };
+    if (error.status === 403) forbidden = none;
+    return none;
+  });
+
   const refresh = poll(signal, async (signal) => {
     /** @type {[Status, Series, Call[], Logs]} */
     const [status, series, calls, logs] = await Promise.all([
       get("status", {}, signal), get("traffic", { service: name }, signal), get("calls", { service: name, limit: "10" }, signal),
-      get(`${path}/logs`, { lines: "50" }, signal).catch((error) => ({ lines: [], problems: [messageOf(error)] })),
+      readLog(signal),
     ]);
     const found = status.services.find((service) => service.name === name);
     restart.hidden = !found?.workers || Boolean(found.fleet);

@@ -3,8 +3,8 @@ import { h } from "./dom.js";
 /** @param {string} page @param {Record<string, string>} params */
 export const address = (page, params = {}) => `#/${page}?${new URLSearchParams(params)}`;
 
-/** @param {string} name */
-export const serviceLink = (name) => h("a", { href: address("service", { name }) }, name);
+/** The service "weft" is each edge's own, and has no page. @param {string} name */
+export const serviceLink = (name) => (name === "weft" ? name : h("a", { href: address("service", { name }) }, name));
 
 /** @param {string} text @param {string} tone */
 export const badge = (text, tone = text) => h("span", { class: `badge ${/^\w+$/.test(tone) ? tone : ""}` }, text.replaceAll("_", " "));
