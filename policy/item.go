@@ -1,9 +1,6 @@
 package policy
 
 import (
-	"net/url"
-	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -31,50 +28,28 @@ const (
 	ReadsURI                  // a resource or a template
 )
 
-// names returns each spelling of the item that must pass the rules. A server may
-// decode a URI and resolve its dots, so what it would then read counts too.
-func (i Item) names() []string {
-	names := []string{protocol.FullName(i.Service, i.Name)}
-	if i.Effect != ReadsURI {
-		return names
-	}
-	if plain := plainURI(i.Name); plain != i.Name {
-		names = append(names, protocol.FullName(i.Service, plain))
-	}
-	return names
+// target is an item as the patterns see it.
+type target struct {
+	Item
+	// names are the spellings that must all pass the rules. A server may decode
+	// and tidy a URI, so what it would then read counts too.
+	names []string
+	// climbs says that a URI has "..". Servers resolve that in so many ways that it may name anything of its service.
+	climbs bool
 }
 
-var escape = regexp.MustCompile(`%[0-9A-Fa-f]{2}`)
-
-func plainURI(uri string) string {
-	// URL parsers drop these characters, and the query and fragment are no part of what is named.
-	uri = strings.TrimFunc(strings.NewReplacer("\t", "", "\n", "", "\r", "").Replace(uri), func(r rune) bool { return r <= ' ' })
-	if end := strings.IndexAny(uri, "?#"); end >= 0 {
-		uri = strings.TrimSuffix(uri[:end], "{") // A template's query begins with "{?".
+func (i Item) target() target {
+	t := target{Item: i, names: []string{protocol.FullName(i.Service, i.Name)}}
+	if i.Effect != ReadsURI {
+		return t
 	}
-	uri = escape.ReplaceAllStringFunc(uri, func(escaped string) string {
-		decoded, _ := url.PathUnescape(escaped)
-		return decoded
-	})
-	scheme, rest, ok := strings.Cut(strings.ReplaceAll(uri, `\`, "/"), ":")
-	if scheme = strings.ToLower(scheme); !ok || !strings.HasPrefix(rest, "/") {
-		return uri
+	if plain := plainURI(i.Name); plain != i.Name {
+		t.names = append(t.names, protocol.FullName(i.Service, plain))
 	}
-	var authority string
-	if afterSlashes, ok := strings.CutPrefix(rest, "//"); ok {
-		host, _, _ := strings.Cut(afterSlashes, "/")
-		authority, rest = "//"+host, afterSlashes[len(host):]
+	if t.climbs = parentSegment.MatchString(decoded(i.Name)); t.climbs {
+		t.names = append(t.names, protocol.FullName(i.Service, "")) // Only a pattern for the whole service matches this.
 	}
-	if scheme == "file" && (authority == "" || strings.EqualFold(authority, "//localhost")) {
-		authority = "//"
-	}
-	if rest != "" {
-		isDirectory := strings.HasSuffix(rest, "/")
-		if rest = path.Clean(rest); isDirectory && rest != "/" {
-			rest += "/"
-		}
-	}
-	return scheme + ":" + authority + rest
+	return t
 }
 
 var (

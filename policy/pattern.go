@@ -94,3 +94,9 @@ func (all patterns) name(service string) bool {
 	prefix := protocol.FullName(service, "")
 	return slices.ContainsFunc(all, func(p pattern) bool { return strings.HasPrefix(p.prefix, prefix) })
 }
+
+// mayReach reports whether a pattern could match anything of that service.
+func (all patterns) mayReach(service string) bool {
+	prefix := protocol.FullName(service, "")
+	return all.name(service) || slices.ContainsFunc(all, func(p pattern) bool { return strings.HasPrefix(prefix, p.prefix) })
+}

@@ -3,7 +3,9 @@ package policy_test
 import (
 	"crypto/sha256"
 	"fmt"
+	"net/url"
 	"os"
+	"path"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -152,10 +154,35 @@ func TestOtherSpellingsOfAURIDoNotDodgeARule(t *testing.T) {
 		"file:///srv/a%20b/": true, "file:///srv/{+path}": true, "file:///srv/../etc/passwd": false, "file:///srv/%2e%2E/etc/passwd": false,
 		`file:///srv/..\etc`: false, "file:///srv/%6bey": false, "file:///srv/./key": false, "file:/srv//key": false,
 		"file://localhost/srv/key": false, "file:///srv/key?x#y": false, "file:///srv/k\tey": false,
-		"file:///srv/{/../key?x": false, "file:///srv/{name}{?lines}": true,
+		"file:///srv/{/../key?x": false, "file:///srv/{name}{?lines}": true, "file:///srv/key/": false, "file:///srv/a..b": true,
+		// Node resolves the dots before it decodes or joins slashes, and a server that only strips the scheme knows no query.
+		"file:///srv/a%2fb/../../etc": false, "file:///srv/a//../../key": false, "file:///srv/a?/../../etc": false,
 	} {
 		assert.Equal(t, want, rights.Decide(nil, item("fs__"+uri, policy.ReadsURI)).Allowed, uri)
 	}
+}
+
+func TestAURIThatClimbsNeedsItsWholeService(t *testing.T) {
+	for role, want := range map[string]bool{
+		"allow: '*'": true, "allow: 'fs__*', deny: 'crm__*'": true, "allow: 'fs__docs://public/*'": false,
+		"allow: '*', deny: 'fs__docs://secret'": false, "allow: '*', deny: '*__docs://secret'": false,
+	} {
+		rights := identity(t, "roles: {r: {"+role+"}}", "r").Rights()
+		assert.Equal(t, want, rights.Decide(nil, item("fs__docs://public/../secret", policy.ReadsURI)).Allowed, role)
+	}
+}
+
+func FuzzNoURIThatGoResolvesToADeniedFilePasses(f *testing.F) {
+	for _, seed := range []string{"key", "%6bey/", "{/../key?x", "./key#", "/key/.", "a/%2e%2E/key", "a%2f..%2fkey"} {
+		f.Add(seed)
+	}
+	rights := identity(f, "roles: {r: {allow: '*', deny: 'fs__file:///srv/key'}}", "r").Rights()
+	f.Fuzz(func(t *testing.T, rest string) {
+		uri := "file:///srv/" + rest
+		if parsed, err := url.Parse(uri); err == nil && path.Clean(parsed.Path) == "/srv/key" {
+			assert.False(t, rights.Decide(nil, item("fs__"+uri, policy.ReadsURI)).Allowed)
+		}
+	})
 }
 
 func TestDevicesComeFromTheRolesThatAllowTheCall(t *testing.T) {

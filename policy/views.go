@@ -115,10 +115,10 @@ func (v *View) parseEdits(c viewConfig, where outline) error {
 }
 
 // Selects reports whether the view takes the item. Only Rights.Decide says whether a caller gets it.
-func (v *View) Selects(item Item) bool { return v.selects(item, item.names()) }
+func (v *View) Selects(item Item) bool { return v.selects(item.target()) }
 
-func (v *View) selects(item Item, names []string) bool {
-	return (len(v.Services) == 0 || slices.Contains(v.Services, item.Service)) && v.allows(item, names) && !v.denies(names)
+func (v *View) selects(t target) bool {
+	return (len(v.Services) == 0 || slices.Contains(v.Services, t.Service)) && v.allows(t) && !v.denies(t)
 }
 
 // Edit returns what the view, which may be nil, changes about a tool.
