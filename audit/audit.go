@@ -75,7 +75,7 @@ func (l *Log) Observe(r edge.Record) {
 	for _, outer := range r.Via {
 		entry.Via = append(entry.Via, cut(outer))
 	}
-	if r.User != "" {
+	if r.User != "" || r.Route != "" {
 		entry.Endpoint = cut(cmp.Or(r.Route, strings.TrimSuffix(r.Endpoint.String(), "/")+"/mcp"))
 	}
 	if l.withArguments && len(r.Arguments) > maxArguments {

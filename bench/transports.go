@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/weft-mcp/weft/internal/proc"
 	"github.com/weft-mcp/weft/internal/selfsigned"
@@ -25,7 +26,10 @@ type dialer func() (requester, error)
 func (r *rig) compareTransports(label string, size, clients int) {
 	f := r.fabric()
 	r.worker(f, "bench")
-	second := r.start(nil, "edge", "--listen", "127.0.0.1:0", "--nats", f.nats)
+	// The second edge joins late, or the bus would give it half of the NATS clients, and that row a hop that its reference lacks.
+	second := sync.OnceValue(func() string {
+		return r.await(r.start(nil, "edge", "--listen", "127.0.0.1:0", "--nats", f.nats), proc.EdgeURL)
+	})
 	pair, err := selfsigned.Write(r.dir)
 	r.check(err)
 	socket := filepath.Join(r.dir, "edge.sock")
@@ -39,9 +43,9 @@ func (r *rig) compareTransports(label string, size, clients int) {
 			return tls.Dial("tcp", host, &tls.Config{RootCAs: pair.Roots})
 		}, pair.Flags()...)},
 		{"WebSocket", func() (requester, error) { return dialWebSocket(r.ctx, f.url) }},
-		{"HTTP+SSE", func() (requester, error) { return dialSSE(f.url, f.url) }},
-		{"HTTP+SSE, posts to another edge", func() (requester, error) { return dialSSE(f.url, r.await(second, proc.EdgeURL)) }},
 		{"NATS", func() (requester, error) { return dialPipe(r.ctx, f.nats) }},
+		{"HTTP+SSE", func() (requester, error) { return dialSSE(f.url, f.url) }},
+		{"HTTP+SSE, posts to another edge", func() (requester, error) { return dialSSE(f.url, second()) }},
 		{"stdio --nats, one for all", r.overStdio("--nats", f.nats)},
 	} {
 		subject := func() (operation, func(), error) {

@@ -257,6 +257,18 @@ func TestWhatIsForbiddenLooksUnknown(t *testing.T) {
 	assert.ErrorContains(t, own.Request("1", "Resources/Read", `{"uri":"fixture://items/1"}`).Response().Err(), "unknown method")
 }
 
+func TestAnOverlongURIIsRefused(t *testing.T) {
+	t.Parallel()
+	f := testbed.NewFabric(t)
+	serveFixture(t, f, "fx")
+	c := testbed.NewRaw(t, f.Edge().URL+"/mcp").As(testbed.Legacy)
+	read := func(size int) error {
+		return c.Request("1", "resources/read", `{"uri":"fixture://items/`+strings.Repeat("7", size)+`"}`).Response().Err()
+	}
+	assert.NoError(t, read(60<<10))
+	assert.ErrorContains(t, read(64<<10), "64 KiB")
+}
+
 func TestRulesUseTheServersOwnName(t *testing.T) {
 	t.Parallel()
 	long := "export." + strings.Repeat("all_", 15) + "secrets"

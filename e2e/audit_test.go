@@ -134,4 +134,7 @@ func TestWhatATransportRefusesIsAuditedOnce(t *testing.T) {
 	_, _, err = socket.Read(testbed.Context(t))
 	require.NoError(t, err)
 	expect("bob", "error", "invalid JSON")
+	_ = socket.Write(t.Context(), websocket.MessageText, make([]byte, protocol.MaxMessageSize+1)) // The edge may close before the end.
+	testbed.Eventually(t, "the message is audited", func() bool { return len(auditLines(t, path)) > seen })
+	expect("bob", "too_large", "32 MiB")
 }

@@ -99,10 +99,16 @@ func ownName(name string) string {
 	return strings.TrimPrefix(name, protocol.FullName(protocol.ServiceOf(name), ""))
 }
 
+// maxURI bounds the work of matching a URI against the rules and every service's templates.
+const maxURI = 64 << 10
+
 // resolveURI returns the resource or template that the caller knows by that URI.
 func (v view) resolveURI(ctx context.Context, uri string) (sessions.Subscription, error) {
 	if uri == "" {
 		return sessions.Subscription{}, protocol.Errorf(protocol.CodeInvalidParams, `the params need the "uri" of a resource, as a string`)
+	}
+	if len(uri) > maxURI {
+		return sessions.Subscription{}, protocol.Failuref(protocol.TooLarge, "a URI may have %d KiB; the request did not run", maxURI>>10)
 	}
 	resource := sessions.Subscription{Service: v.caller.Endpoint.Service, URI: uri}
 	if service, own, ok := protocol.SplitAlias(uri); ok && v.isMerged() && v.service(service) != nil {
@@ -151,7 +157,6 @@ func (v view) owners(ctx context.Context, uri string) []string {
 		hasScheme := func(entry *catalog.Entry) bool { return strings.HasPrefix(entry.Name, scheme) }
 		var claim int
 		switch patterns := templates[i].list; {
-		case !v.permits(uriItem(o.service.Name, uri)):
 		case o.list.Find(uri) != nil || patterns.Find(uri) != nil:
 			claim = listed
 		case slices.ContainsFunc(patterns.Entries, func(entry *catalog.Entry) bool { return entry.Matches(uri) }):
@@ -161,12 +166,13 @@ func (v view) owners(ctx context.Context, uri string) []string {
 		case o.list.Frame != nil && !o.service.Manifest.Fleet: // A fleet's URIs all match its template.
 			claim = unlisted
 		}
+		if claim < strongest || !v.permits(uriItem(o.service.Name, uri)) {
+			continue
+		}
 		if claim > strongest {
 			owners, strongest = nil, claim
 		}
-		if claim == strongest {
-			owners = append(owners, o.service.Name)
-		}
+		owners = append(owners, o.service.Name)
 	}
 	if _, _, isAlias := protocol.SplitAlias(uri); strongest == unlisted && (len(owners) > 1 || isAlias) {
 		return nil

@@ -97,7 +97,8 @@ func (v view) refuseUnseen(isIt func(*catalog.Entry) bool, kinds ...protocol.Kin
 		for _, kind := range kinds {
 			entries := service.Manifest.Listings[v.caller.era()].Lists[kind].Entries
 			if i := slices.IndexFunc(entries, isIt); i >= 0 {
-				if v.caller.subject.service, v.caller.subject.refusal = service.Name, Denied; entries[i].MergedName != "" {
+				v.caller.subject.service, v.caller.subject.refusal = service.Name, Denied
+				if entries[i].MergedName != "" { // A URI stays as it was asked for, since the entry may be its template.
 					v.caller.subject.name = entries[i].Name
 				}
 				return

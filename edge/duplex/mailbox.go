@@ -57,6 +57,13 @@ func (h *Hub) postHere(ctx context.Context, to envelope, message []byte) error {
 	}
 	select {
 	case m.posts <- message:
+		return nil // The connection is usually waiting for it, which saves a timer.
+	default:
+	}
+	ctx, cancel := context.WithTimeout(ctx, postPatience)
+	defer cancel()
+	select {
+	case m.posts <- message:
 		return nil
 	case <-m.closed:
 		return errNoMailbox

@@ -32,13 +32,16 @@ func (h *Hub) Post(ctx context.Context, address, user string, message []byte) er
 	if !bus.IsListener(listener) || len(address) > 128 {
 		return errNoMailbox
 	}
-	ctx, cancel := context.WithTimeout(ctx, postPatience)
-	defer cancel()
 	to := envelope{address, user}
 	if listener == h.listener.ID {
 		return h.postHere(ctx, to, message)
 	}
-	var err error
+	return h.postElsewhere(ctx, listener, to, message)
+}
+
+func (h *Hub) postElsewhere(ctx context.Context, listener string, to envelope, message []byte) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, postPatience)
+	defer cancel()
 	pipe := h.spares.take(listener)
 	if pipe == nil {
 		if pipe, err = h.conn.DialPipe(ctx, bus.EdgeClient, listener, bus.Greeting{}); err != nil {
@@ -59,7 +62,7 @@ func (h *Hub) Post(ctx context.Context, address, user string, message []byte) er
 	return protocol.Failuref(protocol.OutcomeUnknown, "the edge that holds this session's stream did not confirm the message: %v", err)
 }
 
-// takePosts is the other end of Post.
+// takePosts is the other end of postElsewhere.
 func (h *Hub) takePosts(ctx context.Context, pipe *bus.Pipe) {
 	defer pipe.Close("the edge takes no more posts")
 	for {
@@ -70,9 +73,7 @@ func (h *Hub) takePosts(ctx context.Context, pipe *bus.Pipe) {
 		var to envelope
 		message, err := bus.SplitHead(data, &to)
 		if err == nil {
-			waiting, cancel := context.WithTimeout(ctx, postPatience)
-			err = h.postHere(waiting, to, message)
-			cancel()
+			err = h.postHere(ctx, to, message)
 		}
 		pipe.WriteVerdict(ctx, err)
 	}

@@ -40,6 +40,9 @@ type socketLink struct{ conn *websocket.Conn }
 
 func (l *socketLink) Read(ctx context.Context) ([]byte, error) {
 	_, message, err := l.conn.Read(ctx)
+	if errors.Is(err, websocket.ErrMessageTooBig) {
+		return nil, protocol.ErrTooLarge // The library has told the client, with the status 1009.
+	}
 	if err != nil {
 		// An io.EOF in its chain would say that the client is still reading.
 		return nil, fmt.Errorf("the WebSocket has closed: %s", err.Error())
