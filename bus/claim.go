@@ -8,8 +8,12 @@ import (
 	"github.com/weft-mcp/weft/protocol"
 )
 
-// MethodReady asks a fleet whether the tool call in its params could start now. The result has "ready".
+// MethodReady asks a fleet whether the tool call in its params could start now. The result has "ready",
+// and may name the "device" that the call waits for.
 const MethodReady = "weft/ready"
+
+// MethodAwake asks a fleet which of the "devices" in its params no longer keep a call waiting. The result has those "devices".
+const MethodAwake = "weft/awake"
 
 // NotifyUnclaimed is an event: no edge has asked about the held call in params.call for a while.
 // If its task has moved on, the word of that was lost, and an edge releases the call.

@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -10,8 +12,11 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
+	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/internal/testbed"
 	"github.com/weft-mcp/weft/protocol"
 )
@@ -53,10 +58,45 @@ func TestOnlyNamedToolsWaitAsTasksForASleepingDevice(t *testing.T) {
 	}
 }
 
+func TestTasksForSleepingDevicesAreNotProbedOneByOne(t *testing.T) {
+	t.Parallel()
+	s, f := embeddedSite(t, "--mqtt-queue", "valve__set")
+	s = s.in(t)
+	hello := deviceHello("valve", "cellar", setTool)
+	sleeper, riser := s.device("sleeper").Flash(testbed.Silent).Hello(hello), s.device("riser").Flash(testbed.Silent).Hello(hello)
+	sleeper.Say("bye", "")
+	riser.Say("bye", "")
+	s.awaitFleet("valve", 0, 2)
+
+	nc, err := nats.Connect(f.NATS)
+	require.NoError(t, err)
+	t.Cleanup(nc.Close)
+	var probes, passes atomic.Int32
+	_, err = nc.Subscribe("weft.*.valve.>", func(msg *nats.Msg) {
+		probes.Add(int32(bytes.Count(msg.Data, []byte(bus.MethodReady))))
+		passes.Add(int32(bytes.Count(msg.Data, []byte(bus.MethodAwake))))
+	})
+	require.NoError(t, errors.Join(err, nc.Flush()))
+
+	const tasks = 20
+	c := testbed.NewTaskClient(t, s.url)
+	for range tasks - 1 {
+		c.StartTask("valve__set", `{"device":"sleeper","to":1}`)
+	}
+	last := c.StartTask("valve__set", `{"device":"riser","to":2}`)
+	enough := passes.Load() + 3
+	testbed.Eventually(t, "the edge has gone over the queue", func() bool { return passes.Load() >= enough })
+	riser.Flash(testbed.Echo).Hello(hello)
+	c.AwaitTask(last, "completed")
+	assert.LessOrEqual(t, probes.Load(), int32(3*tasks), "one as it is made and one as it joins the line, with room for a retry")
+	assert.Empty(t, sleeper.Received(protocol.MethodCallTool))
+}
+
 // taskServer runs its one tool only as a task of its own, in one era. The modern task asks for a name, unless it has one. Ids count from 1.
 func taskServer(t *testing.T, name string, era protocol.Era, cancels *atomic.Int32) string {
 	var mu sync.Mutex
 	var answers []string
+	const cancelled = "\x00" // in place of an answer
 	serve := func(request *protocol.Message) (string, error) {
 		mu.Lock()
 		defer mu.Unlock()
@@ -83,7 +123,10 @@ func taskServer(t *testing.T, name string, era protocol.Era, cancels *atomic.Int
 			return `{}`, nil
 		case method == protocol.MethodCancelTask:
 			cancels.Add(1)
+			answers[n-1] = cancelled
 			return `{}`, nil
+		case answers[n-1] == cancelled:
+			return `{"status":"cancelled"}`, nil
 		case answers[n-1] == "":
 			return `{"status":"input_required","inputRequests":{"who":{"method":"elicitation/create","params":` +
 				`{"message":"Who?","requestedSchema":{"type":"object","properties":{"name":{"type":"string"}}}}}}}`, nil
@@ -146,8 +189,23 @@ func TestAServersOwnTaskKeepsItsResultOrIsCancelledAtTheLimit(t *testing.T) {
 	f.Worker("--name", "own", "--protocol", "modern", "--url", taskServer(t, "a", protocol.Modern, &cancels))
 	c := taskClient(t, f.Edge("--task-limit", "1s"))
 	done := c.StartTask("own__job", `{"name":"Ada"}`)
-	// The later task fails only when both are past their limit.
-	assert.Equal(t, protocol.Timeout, failureReason(c.AwaitTask(c.StartTask("own__job", `{}`), "failed")))
+	abandoned := c.StartTask("own__job", `{}`)
+	testbed.Eventually(t, "the server is told, with no client asking", func() bool { return cancels.Load() == 1 })
+	assert.Equal(t, protocol.Timeout, failureReason(c.AwaitTask(abandoned, "failed")))
 	assert.Equal(t, "a greets Ada", c.TaskText(done))
 	assert.EqualValues(t, 1, cancels.Load())
+}
+
+func TestACancelReachesAServersOwnTask(t *testing.T) {
+	t.Parallel()
+	f := testbed.NewFabric(t)
+	var cancels atomic.Int32
+	w := f.Worker("--name", "own", "--protocol", "modern", "--url", taskServer(t, "a", protocol.Modern, &cancels))
+	c := testbed.NewTaskClient(t, testbed.RoundRobin(t, f.Edge(), f.Edge())+"/mcp")
+	id := c.StartTask("own__job", `{}`)
+	c.Task(protocol.MethodCancelTask, id).Result()
+	assert.EqualValues(t, 1, cancels.Load())
+	c.AwaitTask(id, "cancelled")
+	w.Kill()
+	c.AwaitTask(id, "cancelled")
 }

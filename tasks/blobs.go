@@ -15,7 +15,9 @@ import (
 
 const (
 	collectInterval = time.Minute
-	blobTimeout     = 30 * time.Second
+	// blobGrace is how long the record of a new body may be on its way.
+	blobGrace   = 5 * time.Minute
+	blobTimeout = 30 * time.Second
 )
 
 // blobs holds the large bodies of tasks, each named <task>.<write>. A body never changes.
@@ -78,8 +80,8 @@ func (b *blobs) get(ctx context.Context, name string) (body []byte, err error) {
 	}
 }
 
-// collectBlobs deletes the bodies that no task has any more. What it misses goes in a later round.
-func (m *Manager) collectBlobs(ctx context.Context) {
+// collectBlobs deletes the bodies, written before that time, that no task has any more. What it misses goes in a later round.
+func (m *Manager) collectBlobs(ctx context.Context, before time.Time) {
 	if !m.isMine("blobs") {
 		return
 	}
@@ -91,8 +93,8 @@ func (m *Manager) collectBlobs(ctx context.Context) {
 	}
 	objects, _ := store.List(ctx)
 	for _, object := range objects {
-		if time.Since(object.ModTime) < 5*time.Minute {
-			continue // Its record may be on the way.
+		if object.ModTime.After(before) {
+			continue
 		}
 		id, _, _ := strings.Cut(object.Name, ".")
 		if r, err := m.load(ctx, id); errors.Is(err, errUnknown) || err == nil && r.Blob != object.Name {

@@ -65,11 +65,11 @@ func (m *Manager) create(ctx context.Context, call *edge.ToolCall) (*protocol.Me
 	}
 	defer release()
 
-	var started *record
+	started, err := r, error(mustWait{})
 	if !m.isBacklogged(r.Job.Service) {
 		started, err = m.start(ctx, r)
 	}
-	if started == nil && err == nil {
+	if _, waits := errors.AsType[mustWait](err); waits {
 		r.queue(0)
 		started, err = r, m.save(ctx, &record{}, r)
 	}
@@ -145,7 +145,7 @@ func (m *Manager) promote(ctx context.Context, call *edge.ToolCall, id string, c
 	if !claim.Hold(r.hold()) {
 		return nil
 	}
-	r.Automatic, r.Phase, r.Edge, r.Ticket = true, Running, m.edges.Self, claim.Ticket()
+	r.Automatic, r.Phase, r.Edge, r.Ticket = true, phaseRunning, m.edges.Self, claim.Ticket()
 	if err := m.save(context.WithoutCancel(ctx), &record{}, r); err != nil {
 		m.log.Warn("cannot store a task, so its call goes on as a plain one", "service", r.Job.Service, "cause", err)
 		return nil

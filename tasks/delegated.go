@@ -11,12 +11,15 @@ import (
 	"github.com/weft-mcp/weft/protocol"
 )
 
+// askTimeout keeps a server that hangs from holding up the deadlines of other tasks.
+const askTimeout = 30 * time.Second
+
 var errServerForgot = protocol.Failuref(protocol.OutcomeUnknown,
 	"the server that held this task has stopped or forgotten it; it may have taken effect, so check before you repeat it")
 
 // delegate takes a server's own handle. Clients get the fabric's id in its place, which belongs to one user.
 func (r *record) delegate(handle protocol.Object) {
-	r.Phase, r.Started, r.OwnID, r.Message = Delegated, true, handle.Text("taskId"), brief(handle.Reportable())
+	r.Phase, r.Started, r.OwnID, r.Message = phaseDelegated, true, handle.Text("taskId"), brief(handle.Reportable())
 	r.setBody(protocol.Object("{}"))
 }
 
@@ -56,6 +59,8 @@ func (m *Manager) askServer(ctx context.Context, r *record, method string, param
 			return nil, errors.New("this edge is cut off from the bus")
 		}
 	}
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
 	response, err := m.edge.AskAbout(ctx, &r.Job, r.Ticket.Instance, method, params.WithText("taskId", r.OwnID))
 	switch {
 	case err != nil:
@@ -80,7 +85,7 @@ func (m *Manager) delegatedDetail(ctx context.Context, r *record) (protocol.Obje
 // refresh also returns the server's own view of a delegated task. A final state is stored, and from then on outlives the server.
 func (m *Manager) refresh(ctx context.Context, r *record) (*record, protocol.Object, error) {
 	task, failure := m.askServer(ctx, r, protocol.MethodGetTask, nil)
-	status := Phase(task.Text("status"))
+	status := taskPhase(task.Text("status"))
 	if failure != nil && !errors.Is(failure, errServerForgot) {
 		return nil, nil, failure
 	}
@@ -91,9 +96,9 @@ func (m *Manager) refresh(ctx context.Context, r *record) (*record, protocol.Obj
 		switch {
 		case failure != nil:
 			next.fail(failure)
-		case status == Completed:
+		case status == phaseCompleted:
 			next.complete(task.Object("result"))
-		case status == Failed:
+		case status == phaseFailed:
 			next.failWith(task.Object("error").WithDefault("code", protocol.Marshal(protocol.CodeInternal)))
 		default:
 			next.cancel()

@@ -84,10 +84,10 @@ func (f *feed) Flush(ctx context.Context, may edge.Access, send func(*protocol.M
 		if err != nil {
 			continue // The next flush tries again.
 		}
-		if r.Phase != Delegated {
+		if r.Phase != phaseDelegated {
 			task.again = r.due()
 		}
-		if Phase(detail.Text("status")).isFinal() {
+		if taskPhase(detail.Text("status")).isFinal() {
 			f.drop(id)
 		}
 		if digest := protocol.Digest(detail.Without("pollIntervalMs")); digest != task.told {

@@ -33,19 +33,22 @@ func (m *Manager) Serve(ctx context.Context, request *protocol.Message, may edge
 
 // open makes a task that is forbidden look like one that does not exist.
 func (m *Manager) open(ctx context.Context, id string, may edge.Access) (*record, error) {
-	r, err := m.current(ctx, id)
-	if err == nil && !may(&r.Job) {
+	r, err := m.load(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if !may(&r.Job) {
 		return nil, errUnknown
 	}
-	return r, err
+	return m.endIfOverdue(ctx, r)
 }
 
 // detail returns the extension's DetailedTask.
 func (m *Manager) detail(ctx context.Context, r *record) (protocol.Object, error) {
 	switch r.Phase {
-	case Delegated:
+	case phaseDelegated:
 		return m.delegatedDetail(ctx, r)
-	case Queued, Running:
+	case phaseQueued, phaseRunning:
 		return r.summary(), nil
 	default:
 	}
@@ -61,11 +64,11 @@ func (m *Manager) detail(ctx context.Context, r *record) (protocol.Object, error
 		}
 	}
 	switch r.Phase {
-	case Asking:
+	case phaseAsking:
 		return r.summary().With("inputRequests", body.Get("questions")), nil
-	case Completed:
+	case phaseCompleted:
 		return r.summary().With("result", body.Get("result")), nil
-	case Failed:
+	case phaseFailed:
 		return r.summary().With("error", body.Get("error")), nil
 	default:
 		return r.summary(), nil
@@ -76,12 +79,12 @@ func (m *Manager) update(ctx context.Context, r *record, responses protocol.Obje
 	if responses == nil {
 		return protocol.Errorf(protocol.CodeInvalidParams, `the params need "inputResponses", an object`)
 	}
-	if r.Phase == Delegated {
+	if r.Phase == phaseDelegated {
 		_, err := m.askServer(ctx, r, protocol.MethodUpdateTask, protocol.Object(nil).With("inputResponses", responses))
 		return err
 	}
 	_, err := m.change(ctx, r, func(next *record) error {
-		if next.Phase != Asking {
+		if next.Phase != phaseAsking {
 			return errUnchanged
 		}
 		if _, err := m.body(ctx, next); err != nil {
@@ -94,13 +97,13 @@ func (m *Manager) update(ctx context.Context, r *record, responses protocol.Obje
 
 func (m *Manager) cancel(ctx context.Context, r *record) error {
 	r, err := m.end(ctx, r, func(next *record) error {
-		if next.Phase == Delegated {
+		if next.Phase == phaseDelegated {
 			return errUnchanged
 		}
 		next.cancel()
 		return nil
 	})
-	if err != nil || r.Phase != Delegated {
+	if err != nil || r.Phase != phaseDelegated {
 		return err
 	}
 	if _, err := m.askServer(ctx, r, protocol.MethodCancelTask, nil); !errors.Is(err, errServerForgot) {

@@ -64,7 +64,7 @@ func (m *Manager) neverStarted(ctx context.Context, r *record, err error) bool {
 	}
 	// A device may fall asleep just after its fleet has said that it is awake.
 	instance := m.instance(r)
-	return err != nil && protocol.AsError(err).Reason == protocol.Unavailable && !r.Automatic && instance != nil && !m.isReady(ctx, r, instance)
+	return err != nil && protocol.AsError(err).Reason == protocol.Unavailable && !r.Automatic && instance != nil && m.checkReady(ctx, r, instance) != nil
 }
 
 // lost words the failure of an attempt.
@@ -117,7 +117,7 @@ func (r *record) ask(request, result protocol.Object) {
 		r.queue(retryDelay) // The server only says "not yet".
 		return
 	}
-	r.Phase, r.Message = Asking, ""
+	r.Phase, r.Message = phaseAsking, ""
 	r.setBody(r.body.With("questions", questions))
 }
 

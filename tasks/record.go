@@ -10,21 +10,23 @@ import (
 
 const formatVersion = 1
 
-// Phase is where a task stands. Clients see Queued, Running and Delegated as "working".
-type Phase string
+// taskPhase is where a task stands. Clients see one that is queued, running or delegated as "working".
+type taskPhase string
 
 // The phases. The last three are final.
 const (
-	Queued    Phase = "queued"
-	Running   Phase = "running"
-	Asking    Phase = "input_required"
-	Delegated Phase = "delegated" // the server has a task of its own
-	Completed Phase = "completed"
-	Failed    Phase = "failed"
-	Cancelled Phase = "cancelled"
+	phaseQueued    taskPhase = "queued"
+	phaseRunning   taskPhase = "running"
+	phaseAsking    taskPhase = "input_required"
+	phaseDelegated taskPhase = "delegated" // the server has a task of its own
+	phaseCompleted taskPhase = "completed"
+	phaseFailed    taskPhase = "failed"
+	phaseCancelled taskPhase = "cancelled"
 )
 
-func (p Phase) isFinal() bool { return p == Completed || p == Failed || p == Cancelled }
+func (p taskPhase) isFinal() bool {
+	return p == phaseCompleted || p == phaseFailed || p == phaseCancelled
+}
 
 const (
 	// Keys of _meta: a client may shorten the wait, and a queued task states its end.
@@ -35,12 +37,12 @@ const (
 
 // record is a stored task: a line of JSON, and then its body. Edits go to a copy.
 type record struct {
-	Format    int      `json:"v"`
-	ID        string   `json:"id"`
-	Job       edge.Job `json:"job"`
-	Phase     Phase    `json:"phase"`
-	Message   string   `json:"message,omitempty"`
-	Automatic bool     `json:"automatic,omitempty"`
+	Format    int       `json:"v"`
+	ID        string    `json:"id"`
+	Job       edge.Job  `json:"job"`
+	Phase     taskPhase `json:"phase"`
+	Message   string    `json:"message,omitempty"`
+	Automatic bool      `json:"automatic,omitempty"`
 	// Started says that some attempt may have run.
 	Started bool `json:"started,omitempty"`
 	Round   int  `json:"round,omitempty"`
@@ -81,7 +83,7 @@ func (r *record) setRequest(params protocol.Object) {
 
 // due returns when a task that has not ended must fail.
 func (r *record) due() time.Time {
-	if r.Phase == Queued && !r.Started {
+	if r.Phase == phaseQueued && !r.Started {
 		return r.StartBy
 	}
 	return r.EndBy
@@ -91,7 +93,7 @@ func (r *record) isOverdue() bool { return !r.Phase.isFinal() && time.Now().Afte
 
 // overdue words the end of a task that is overdue.
 func (r *record) overdue() error {
-	if r.Phase == Queued && !r.Started {
+	if r.Phase == phaseQueued && !r.Started {
 		return protocol.Failuref(protocol.Unavailable,
 			"the service %q could not start the task by %s; it did not run, and never will", r.Job.Service, stamp(r.StartBy))
 	}
@@ -99,24 +101,24 @@ func (r *record) overdue() error {
 }
 
 func (r *record) queue(delay time.Duration) {
-	r.Phase, r.NotBefore = Queued, time.Now().Add(delay)
+	r.Phase, r.NotBefore = phaseQueued, time.Now().Add(delay)
 	r.Message = "waiting for " + r.Job.Service + " until " + stamp(r.due())
 }
 
 func (r *record) complete(result protocol.Object) {
-	r.Phase, r.Message = Completed, ""
+	r.Phase, r.Message = phaseCompleted, ""
 	r.setBody(protocol.Object(nil).With("result", result.WithDefault("resultType", []byte(`"complete"`))))
 }
 
 func (r *record) fail(err error) { r.failWith(protocol.Marshal(protocol.AsError(err))) }
 
 func (r *record) failWith(failure protocol.Object) {
-	r.Phase, r.Message = Failed, brief(failure.Reportable())
+	r.Phase, r.Message = phaseFailed, brief(failure.Reportable())
 	r.setBody(protocol.Object(nil).With("error", failure))
 }
 
 func (r *record) cancel() {
-	r.Phase, r.Message = Cancelled, ""
+	r.Phase, r.Message = phaseCancelled, ""
 	r.setBody(protocol.Object("{}"))
 }
 
@@ -147,11 +149,11 @@ func (r *record) summary() protocol.Object {
 		TTL:          r.Expires.Sub(r.Created).Milliseconds(),
 		PollInterval: min(max(time.Since(r.Created)/10, 500*time.Millisecond), 10*time.Second).Milliseconds(),
 	}
-	if r.Phase == Asking || r.Phase.isFinal() {
+	if r.Phase == phaseAsking || r.Phase.isFinal() {
 		task.Status = string(r.Phase)
 	}
 	summary := protocol.Object(protocol.Marshal(&task))
-	if r.Phase == Queued && !r.Started {
+	if r.Phase == phaseQueued && !r.Started {
 		return summary.WithMeta(metaStartBy, protocol.Quote(stamp(r.StartBy)))
 	}
 	return summary

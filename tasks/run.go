@@ -96,13 +96,13 @@ func (r *run) close() {
 // hold is how long the worker must keep the task's call.
 func (r *record) hold() time.Duration { return time.Until(r.EndBy) + time.Minute }
 
-// takeOver stores next as a task that this edge follows, beginning with first. It returns nil if there is no room.
+// takeOver stores next as a task that this edge follows, beginning with first. It fails with mustWait if there is no room.
 func (m *Manager) takeOver(ctx context.Context, old *record, next record, first func(*run) outcome) (*record, error) {
 	r := m.newRun(old.ID)
 	if r == nil {
-		return nil, nil
+		return nil, mustWait{}
 	}
-	next.Phase, next.Edge = Running, m.edges.Self
+	next.Phase, next.Edge = phaseRunning, m.edges.Self
 	if err := m.save(ctx, old, &next); err != nil {
 		r.close()
 		return nil, err
@@ -164,7 +164,7 @@ func (r *run) reattach() outcome {
 
 // isAttempt reports whether a version of the task still waits for this run's call.
 func (r *run) isAttempt(version *record) bool {
-	return version.Phase == Running && version.Ticket == r.record.Ticket
+	return version.Phase == phaseRunning && version.Ticket == r.record.Ticket
 }
 
 // check reads the task, and stops the run if that is no longer its own.

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/weft-mcp/weft/bus"
@@ -17,10 +15,6 @@ import (
 // maxInline is the largest body that stays in its record.
 const maxInline = 64 << 10
 
-// An index key is <kind>.<edge or service>.<task>.<revision>. It is written before the record
-// that needs it, and names the revision which that record replaces, so no key is used twice.
-const kindRunning, kindQueued = "run", "wait"
-
 var (
 	errUnknown = protocol.Errorf(protocol.CodeInvalidParams, "there is no such task; it may have expired")
 	// errUnchanged, from an edit, leaves the record as it is.
@@ -28,34 +22,8 @@ var (
 	// errMaybeStored marks the failure of a write that may still have taken effect.
 	errMaybeStored = errors.New("the task may have been stored")
 
-	taskID     = regexp.MustCompile(`^[A-Za-z0-9_-]{20}$`)
-	indexValue = []byte(`{"v":` + strconv.Itoa(formatVersion) + `}`)
+	taskID = regexp.MustCompile(`^[A-Za-z0-9_-]{20}$`)
 )
-
-type indexKey struct {
-	owner, task string
-	basis       uint64
-}
-
-func parseIndexKey(key string) (parsed indexKey) {
-	if parts := strings.Split(key, "."); len(parts) == 4 {
-		parsed.owner, parsed.task = parts[1], parts[2]
-		parsed.basis, _ = strconv.ParseUint(parts[3], 10, 64)
-	}
-	return parsed
-}
-
-// indexPrefix returns how the record's index key starts, or "" if it needs none.
-func (r *record) indexPrefix() string {
-	switch r.Phase {
-	case Running:
-		return kindRunning + "." + r.Edge + "." + r.ID + "."
-	case Queued:
-		return kindQueued + "." + r.Job.Service + "." + r.ID + "."
-	default:
-		return ""
-	}
-}
 
 func decode(entry bus.Entry) (*record, error) {
 	if len(entry.Value) == 0 {
@@ -132,25 +100,8 @@ func (m *Manager) save(ctx context.Context, old, next *record) error {
 	if old.revision != 0 {
 		m.edges.Announce(topicChanged, []byte(next.ID))
 	}
-	if next.Phase == Queued {
+	if next.Phase == phaseQueued {
 		m.edges.Announce(topicQueued, []byte(next.Job.Service))
-	}
-	return nil
-}
-
-func (m *Manager) addToIndex(ctx context.Context, old, next *record) error {
-	switch prefix := next.indexPrefix(); {
-	case prefix == "":
-		next.Index = ""
-	case !strings.HasPrefix(old.Index, prefix):
-		next.Index = prefix + strconv.FormatUint(old.revision, 10)
-		ttl := time.Until(next.due())
-		if next.Phase == Running {
-			ttl = time.Until(next.Expires)
-		}
-		if _, err := m.index.WriteFor(ctx, next.Index, indexValue, 0, ttl); !errors.Is(err, bus.ErrConflict) {
-			return err
-		}
 	}
 	return nil
 }
@@ -208,10 +159,10 @@ func (m *Manager) end(ctx context.Context, r *record, edit func(*record) error) 
 		return r, err
 	}
 	switch {
-	case before.Phase == Running:
+	case before.Phase == phaseRunning:
 		m.release(&before, false)
 		m.edges.Tell(ctx, topicEnded, []byte(r.ID))
-	case before.Phase == Delegated:
+	case before.Phase == phaseDelegated:
 		_, _ = m.askServer(ctx, &before, protocol.MethodCancelTask, nil) // The task has ended, whatever the server says.
 	case before.Round > 0:
 		body, _ := m.body(ctx, &before) // Without it, a parked call only waits until it expires.
@@ -220,13 +171,9 @@ func (m *Manager) end(ctx context.Context, r *record, edit func(*record) error) 
 	return r, nil
 }
 
-// current is load, but first fails a task that is overdue.
-func (m *Manager) current(ctx context.Context, id string) (*record, error) {
-	r, err := m.load(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	if r.Phase == Delegated && r.isOverdue() { // It may have ended in time, with nobody asking.
+// endIfOverdue fails a task that has passed its deadline, and returns the task as it then is.
+func (m *Manager) endIfOverdue(ctx context.Context, r *record) (*record, error) {
+	if r.Phase == phaseDelegated && r.isOverdue() { // It may have ended in time, with nobody asking.
 		if latest, _, err := m.refresh(ctx, r); err == nil {
 			r = latest
 		}
@@ -238,29 +185,6 @@ func (m *Manager) current(ctx context.Context, id string) (*record, error) {
 		next.fail(next.overdue())
 		return nil
 	})
-}
-
-// indexed returns the task that an index key stands for. For a key that is out of date, or early, it returns nil.
-func (m *Manager) indexed(ctx context.Context, key string) (*record, error) {
-	const longestSave = time.Minute
-	parsed := parseIndexKey(key)
-	// Load would put a tombstone in the way of a task that is being created.
-	entry, err := m.records.Read(ctx, parsed.task)
-	if err != nil && !errors.Is(err, bus.ErrNotFound) {
-		return nil, err
-	}
-	if entry.Revision <= parsed.basis {
-		if own, err := m.index.Read(ctx, key); err == nil && len(own.Value) > 0 && time.Since(own.Written) > longestSave {
-			m.index.Drop(key)
-		}
-		return nil, nil
-	}
-	r, err := decode(entry)
-	if errors.Is(err, errUnknown) || err == nil && r.Index != key {
-		m.index.Drop(key)
-		return nil, nil
-	}
-	return r, err
 }
 
 // storeFailure words an error for a client.

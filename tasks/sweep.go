@@ -4,14 +4,20 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/internal/pause"
 )
 
-// sweepInterval is how soon a sweep makes up for lost news and lost writes. One also follows each change among the edges.
-const sweepInterval = 10 * time.Second
+const (
+	// sweepInterval is how soon a sweep makes up for lost news and lost writes. One also follows each change among the edges.
+	sweepInterval    = 10 * time.Second
+	maxOverdueAtOnce = 64
+)
 
 func (m *Manager) sweep() {
 	// A bucket that is made while a node is down would have one replica. Each is tried again when it is used.
@@ -64,8 +70,33 @@ func (m *Manager) adopt(ctx context.Context, key string) error {
 		return nil
 	}
 	r, err := m.indexed(ctx, key)
-	if r != nil {
+	if err == nil {
 		_, err = m.takeOver(ctx, r, *r, (*run).reattach)
 	}
+	if errors.Is(err, errEarly) || errors.Is(err, errStale) || errors.Is(err, mustWait{}) {
+		return nil
+	}
 	return err
+}
+
+// endOverdue ends the servers' own tasks that have passed their limit. No edge follows those, and their clients may be gone.
+func (m *Manager) endOverdue(ctx context.Context) {
+	if !m.isMine("deadlines") || !m.edges.InTouch() {
+		return
+	}
+	keys, _ := m.index.Keys(ctx, kindDelegated+".>") // What fails here is tried again in the next round.
+	var group errgroup.Group
+	group.SetLimit(maxOverdueAtOnce)
+	for _, key := range keys {
+		if due, _ := strconv.ParseInt(parseIndexKey(key).owner, 10, 64); due <= time.Now().Unix() {
+			group.Go(func() error {
+				r, err := m.indexed(ctx, key)
+				if err == nil {
+					_, err = m.endIfOverdue(ctx, r)
+				}
+				return err
+			})
+		}
+	}
+	_ = group.Wait()
 }

@@ -1,8 +1,8 @@
 // Package tasks gives the Tasks extension to every tool. It runs in every edge.
 //
 // A task is one record in JetStream, and each change to it is a compare-and-set. Only a
-// running task has an edge that follows it; any other costs no edge any memory. An index
-// of the running and the queued ones lets edges find work without reading the rest.
+// running task has an edge that follows it, and a finished one costs no edge any memory.
+// An index lets edges find the tasks that need them without reading the rest.
 package tasks
 
 import (
@@ -70,6 +70,29 @@ type Manager struct {
 
 // Start plugs tasks into an edge that has no clients yet. Close must precede the edge's.
 func Start(ctx context.Context, e *edge.Edge, conn *bus.Conn, options Options) (*Manager, error) {
+	m, err := newManager(ctx, e, conn, options)
+	if err != nil {
+		return nil, err
+	}
+	unclaimed := make(chan bus.Ref, maxUnclaimed)
+	unsubscribe, err := conn.Subscribe(conn.Event(bus.Everyone), func(msg *nats.Msg) { hearUnclaimed(conn, msg, unclaimed) })
+	if err != nil {
+		return nil, err
+	}
+	m.group.Go(func() {
+		defer unsubscribe()
+		m.releaseUnclaimed(unclaimed)
+	})
+	m.group.Go(m.serveQueues)
+	m.group.Go(m.sweep)
+	m.every(min(sweepInterval, options.Limit), m.endOverdue)
+	m.every(quotaInterval, m.quotas.flush)
+	m.every(collectInterval, func(ctx context.Context) { m.collectBlobs(ctx, time.Now().Add(-blobGrace)) })
+	return m, nil
+}
+
+// newManager returns a manager that serves requests, and does no chores.
+func newManager(ctx context.Context, e *edge.Edge, conn *bus.Conn, options Options) (*Manager, error) {
 	m := &Manager{
 		options: options, log: conn.Log, edge: e, began: time.Now(),
 		runs:   runs{byTask: map[string][]*run{}},
@@ -77,11 +100,6 @@ func Start(ctx context.Context, e *edge.Edge, conn *bus.Conn, options Options) (
 		queues: queues{byService: map[string]*queue{}, wake: make(chan struct{}, 1)},
 	}
 	if err := m.openStores(conn); err != nil {
-		return nil, err
-	}
-	unclaimed := make(chan bus.Ref, maxUnclaimed)
-	unsubscribe, err := conn.Subscribe(conn.Event(bus.Everyone), func(msg *nats.Msg) { hearUnclaimed(conn, msg, unclaimed) })
-	if err != nil {
 		return nil, err
 	}
 	m.life, m.stop = context.WithCancelCause(context.WithoutCancel(ctx))
@@ -98,14 +116,6 @@ func Start(ctx context.Context, e *edge.Edge, conn *bus.Conn, options Options) (
 		m.queues.add(string(service))
 		done()
 	})
-	m.group.Go(m.serveQueues)
-	m.group.Go(m.sweep)
-	m.group.Go(func() {
-		defer unsubscribe()
-		m.releaseUnclaimed(unclaimed)
-	})
-	m.group.Go(func() { m.every(quotaInterval, m.quotas.flush) })
-	m.group.Go(func() { m.every(collectInterval, m.collectBlobs) })
 	return m, nil
 }
 
@@ -142,9 +152,11 @@ const (
 )
 
 func (m *Manager) every(interval time.Duration, do func(context.Context)) {
-	for pause.For(m.life, interval) {
-		do(m.life)
-	}
+	m.group.Go(func() {
+		for pause.For(m.life, interval) {
+			do(m.life)
+		}
+	})
 }
 
 // isMine shares chores among the live edges. Two that disagree about who is alive only waste some work.

@@ -40,7 +40,7 @@ func (m *Manager) releaseUnclaimed(calls <-chan bus.Ref) {
 			if instance == nil || !m.isMine(id) {
 				continue
 			}
-			if r, err := m.load(m.life, id); errors.Is(err, errUnknown) || err == nil && (r.Phase != Running || r.Ticket.Call != held.Call) {
+			if r, err := m.load(m.life, id); errors.Is(err, errUnknown) || err == nil && (r.Phase != phaseRunning || r.Ticket.Call != held.Call) {
 				m.dispatcher.Release(instance.Target, held.Call)
 			}
 		}

@@ -8,6 +8,8 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/time/rate"
+
+	"github.com/weft-mcp/weft/internal/recent"
 )
 
 // throttle is a log that repeats no line within a minute, and has a few lines a
@@ -19,8 +21,7 @@ type throttle struct {
 }
 
 func throttled(log *slog.Logger) *slog.Logger {
-	logged, _ := lru.New[string, time.Time](256) // It fails only for a size below 1.
-	return slog.New(&throttle{log.Handler(), logged, rate.NewLimiter(2, 50)})
+	return slog.New(&throttle{log.Handler(), recent.NewLocked[string, time.Time](256), rate.NewLimiter(2, 50)})
 }
 
 func (t *throttle) Handle(ctx context.Context, record slog.Record) error {

@@ -8,18 +8,15 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"golang.org/x/time/rate"
+
+	"github.com/weft-mcp/weft/internal/recent"
 )
 
 const (
+	maxRemembered        = 4096 // complaints, and departed devices
 	repeatComplaintAfter = time.Minute
 	leavingOut           = "leaving out part of a device's lists"
 )
-
-// newRecent returns a map that keeps its latest few thousand entries.
-func newRecent[K comparable, V any]() *simplelru.LRU[K, V] {
-	recent, _ := simplelru.NewLRU[K, V](4096, nil) // It fails only for a size below 1.
-	return recent
-}
 
 // complaints logs what is wrong with a device once, however often it happens.
 type complaints struct {
@@ -34,7 +31,7 @@ type complaints struct {
 type complaint struct{ device, what string }
 
 func newComplaints(log *slog.Logger) *complaints {
-	return &complaints{log: log, logged: newRecent[complaint, time.Time](), lines: rate.NewLimiter(5, 100)}
+	return &complaints{log: log, logged: recent.New[complaint, time.Time](maxRemembered), lines: rate.NewLimiter(5, 100)}
 }
 
 // report does nothing if cause is nil.

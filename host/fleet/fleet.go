@@ -136,7 +136,9 @@ func (f *fleet) Call(ctx context.Context, call *host.Call) (*protocol.Message, e
 		}
 		return response, err
 	case request.Method == bus.MethodReady:
-		return request.Reply(protocol.Object(nil).With("ready", protocol.Marshal(f.isAwake(call)))), nil
+		return request.Reply(f.readiness(call)), nil
+	case request.Method == bus.MethodAwake:
+		return request.Reply(f.awake(call)), nil
 	case request.Method == protocol.MethodReadResource:
 		return f.read(ctx, call)
 	case request.Method == bus.MethodWatch:

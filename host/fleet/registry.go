@@ -14,6 +14,7 @@ import (
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/host"
+	"github.com/weft-mcp/weft/internal/recent"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -90,7 +91,7 @@ func New(conn *bus.Conn, options Options) *Registry {
 	return &Registry{
 		conn: conn, options: options, complaints: newComplaints(conn.Log), wake: make(chan struct{}, 1),
 		devices: map[string]*device{}, fleets: map[string]*fleet{}, problem: errors.New("the bridge is starting"),
-		strangers: rate.NewLimiter(strayRate, strayRate), departed: newRecent[string, *rate.Limiter](),
+		strangers: rate.NewLimiter(strayRate, strayRate), departed: recent.New[string, *rate.Limiter](maxRemembered),
 	}
 }
 

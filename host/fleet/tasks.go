@@ -18,14 +18,27 @@ func (f *fleet) taskModes() protocol.TaskModes {
 	return modes
 }
 
-// isAwake is false only for a call to one known device that is not online. Any other call can have its answer now.
-func (f *fleet) isAwake(call *host.Call) bool {
+// readiness serves bus.MethodReady. Only a call to one known device that is not online must wait. Any other can have its answer now.
+func (f *fleet) readiness(call *host.Call) protocol.Object {
 	arguments := call.Request.Params.Object("arguments")
-	if member(arguments, devicesArgument) != nil {
-		return true
-	}
 	d, err := f.single(call.Caller, protocol.Text(member(arguments, deviceArgument)))
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return err != nil || d.state == online
+	if member(arguments, devicesArgument) != nil || err != nil || d.state == online {
+		return protocol.Object(`{"ready":true}`)
+	}
+	return protocol.Object(`{"ready":false}`).WithText("device", d.ID)
+}
+
+// awake serves bus.MethodAwake.
+func (f *fleet) awake(call *host.Call) protocol.Object {
+	var awake [][]byte
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for id := range protocol.Elements(call.Request.Params.Get("devices")) {
+		if d := f.members[protocol.Text(id)]; d == nil || d.state == online || !d.isVisibleTo(call.Caller) {
+			awake = append(awake, id)
+		}
+	}
+	return protocol.Object(nil).With("devices", protocol.Array(awake))
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/host"
+	"github.com/weft-mcp/weft/internal/recent"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -33,8 +34,7 @@ type Backend struct {
 
 // Wrap returns a backend whose tools have these modes, which must have passed their Check.
 func Wrap(inner host.Backend, modes protocol.TaskModes, log *slog.Logger) *Backend {
-	b := &Backend{Backend: inner, modes: modes, log: log}
-	b.waiting, _ = lru.New[string, ownTask](maxWaiting) // It fails only for a size below 1.
+	b := &Backend{Backend: inner, modes: modes, log: log, waiting: recent.NewLocked[string, ownTask](maxWaiting)}
 	b.legacyTasks.Store(&map[string]bool{})
 	return b
 }
