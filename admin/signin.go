@@ -15,6 +15,7 @@ import (
 	"golang.org/x/oauth2"
 	"golang.org/x/time/rate"
 
+	"github.com/weft-mcp/weft/internal/recent"
 	"github.com/weft-mcp/weft/policy"
 	"github.com/weft-mcp/weft/protocol"
 )
@@ -31,8 +32,7 @@ type signIn struct {
 }
 
 func newSignIn() *signIn {
-	clients, _ := lru.New[[2]string, string](16) // It fails only for a size below 1.
-	return &signIn{pace: rate.NewLimiter(5, 50), clients: clients}
+	return &signIn{pace: rate.NewLimiter(5, 50), clients: recent.NewLocked[[2]string, string](16)}
 }
 
 // flow goes to the page with a URL to visit, and comes back with the issuer's code.

@@ -15,6 +15,7 @@ import (
 	"github.com/segmentio/encoding/json"
 
 	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/internal/recent"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -68,7 +69,7 @@ func (p *Policy) parseOIDC(c *oidcConfig, line int) (*OAuth, error) {
 	o := &OAuth{
 		Issuer: c.Issuer.value, Scopes: strings.Fields(strings.Join(c.Scopes.values(), " ")), ClientID: c.ClientID.value,
 		audience: c.Audience.value, userClaim: cmp.Or(c.UserClaim.value, "sub"), rolesClaim: cmp.Or(c.RolesClaim.value, "roles"),
-		groups: c.Groups, issuer: newIssuer(c.Issuer.value), verified: newCache[tokenHash, *Identity](16_384),
+		groups: c.Groups, issuer: newIssuer(c.Issuer.value), verified: recent.NewLocked[tokenHash, *Identity](16_384),
 	}
 	if i := slices.IndexFunc(o.Scopes, func(scope string) bool { return !scopeName.MatchString(scope) }); i >= 0 {
 		return nil, errorAt(c.Scopes[0].line, "the scope %q has a character that OAuth does not allow", o.Scopes[i])

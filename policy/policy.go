@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/weft-mcp/weft/internal/recent"
 )
 
 // Device is an account on the embedded MQTT broker.
@@ -39,13 +41,8 @@ type Policy struct {
 func newPolicy() *Policy {
 	return &Policy{
 		keys: map[tokenHash]*Identity{}, keyUsers: map[string]bool{}, devices: map[string]Device{},
-		rights: newCache[string, *Rights](1024), replaced: make(chan struct{}),
+		rights: recent.NewLocked[string, *Rights](1024), replaced: make(chan struct{}),
 	}
-}
-
-func newCache[K comparable, V any](size int) *lru.Cache[K, V] {
-	cache, _ := lru.New[K, V](size) // It fails only for a size below 1.
-	return cache
 }
 
 // Replaced is closed when there is a newer version.

@@ -6,6 +6,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/weft-mcp/weft/internal/recent"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -37,7 +38,7 @@ func (p *Policy) rightsOf(roleNames []string) *Rights {
 	if rights, ok := p.rights.Get(key); ok {
 		return rights
 	}
-	rights := &Rights{allowsAll: p.roles == nil, decided: newCache[question, Decision](2048)}
+	rights := &Rights{allowsAll: p.roles == nil, decided: recent.NewLocked[question, Decision](2048)}
 	for _, name := range names {
 		r := p.roles[name]
 		rights.roles, rights.admin, rights.Limits = append(rights.roles, r), rights.admin || r.admin, rights.Limits.widened(r.limits)

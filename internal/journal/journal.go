@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/weft-mcp/weft/internal/recent"
 )
 
 const maxServices, maxLines, maxLineSize = 1024, 500, 2000
@@ -29,8 +31,7 @@ type Journal struct {
 
 // New returns a journal, and a logger that writes to both it and log.
 func New(log *slog.Logger) (*Journal, *slog.Logger) {
-	byService, _ := simplelru.NewLRU[string, []Line](maxServices, nil) // It fails only for a size below 1.
-	j := &Journal{byService: byService}
+	j := &Journal{byService: recent.New[string, []Line](maxServices)}
 	return j, slog.New(slog.NewMultiHandler(log.Handler(), handler{journal: j}))
 }
 
