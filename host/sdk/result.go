@@ -41,9 +41,8 @@ func (s *session) encode(result mcp.Result, era protocol.Era) (protocol.Object, 
 // and has each nested value scanned again. One that asks for input needs that method.
 func plain(result mcp.Result) (value any, asks bool) {
 	type (
-		tool     mcp.CallToolResult
-		prompt   mcp.GetPromptResult
-		resource mcp.ReadResourceResult
+		tool   mcp.CallToolResult
+		prompt mcp.GetPromptResult
 	)
 	value = result
 	switch r := result.(type) {
@@ -52,7 +51,8 @@ func plain(result mcp.Result) (value any, asks bool) {
 	case *mcp.GetPromptResult:
 		value, asks = (*prompt)(r), r != nil && (r.InputRequests != nil || r.RequestState != "")
 	case *mcp.ReadResourceResult:
-		value, asks = (*resource)(r), r != nil && (r.InputRequests != nil || r.RequestState != "")
+		// It keeps its method: contents use omitzero, which only the standard library knows.
+		asks = r != nil && (r.InputRequests != nil || r.RequestState != "")
 	}
 	if asks {
 		return result, true
