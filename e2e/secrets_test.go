@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -61,10 +62,10 @@ func TestConfiguredValuesReachNoOperator(t *testing.T) {
 	assert.Contains(t, e.Output(), redacted)
 	traces.mu.Lock()
 	defer traces.mu.Unlock()
-	var statuses string
+	var statuses []string
 	for _, span := range traces.spans {
-		statuses += span.GetStatus().GetMessage() + "\n"
+		statuses = append(statuses, span.GetStatus().GetMessage())
 	}
 	assert.Contains(t, statuses, redacted)
-	assert.NotContains(t, statuses, "sesame")
+	assert.NotContains(t, strings.Join(statuses, "\n"), "sesame")
 }

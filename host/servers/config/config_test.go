@@ -156,6 +156,9 @@ func TestRedactorHidesConfiguredValues(t *testing.T) {
 	entry = &Entry{Env: map[string]string{"DB_PASSWORD": `a "long" one/too`, "PG_PASSWORD": "postgres", "MODE": "production-like"}}
 	assert.Equal(t, "[redacted] [redacted] postgres production-like",
 		entry.Credentials().Redactor()(`a \"long\" one/too a+%22long%22+one%2Ftoo postgres production-like`))
+
+	entry = &Entry{Headers: map[string]string{"X-Tenant": MarkUser("secret-7/${user.id}")}}
+	assert.Equal(t, "[redacted]ada", entry.Secrets().Redactor()("secret-7/ada"))
 }
 
 func TestWeftsOwnSettingsAreInheritedOnlyByName(t *testing.T) {

@@ -98,10 +98,10 @@ func urlCredentials(text string) []string {
 	return values
 }
 
-// spellings returns the values and their lines, also as a string literal and a URL would spell them.
+// spellings returns the values, their lines and their parts around ${user.id}, also as a string literal and a URL would spell them.
 func spellings(values []string, shortest int) (all Secrets) {
 	for _, value := range values {
-		for _, part := range append(strings.Split(value, "\n"), value) {
+		for _, part := range append(strings.Split(strings.ReplaceAll(value, userMark, "\n"), "\n"), value) {
 			if part = strings.TrimSpace(part); len(part) >= shortest {
 				quoted := strconv.Quote(part)
 				all = append(all, part, quoted[1:len(quoted)-1], url.QueryEscape(part))
