@@ -1,7 +1,9 @@
 package telemetry
 
 import (
+	"context"
 	"sync/atomic"
+	"time"
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/catalog"
@@ -17,6 +19,7 @@ var (
 	serviceInstances = describe("weft_service_instances", "Instances that beat, by state.", "service", "state")
 	serviceCapacity  = describe("weft_service_capacity", "Calls that the serving instances can run at once.", "service")
 	serviceTools     = describe("weft_service_tools", "Tools that the service lists.", "service")
+	tasksQueued      = describe("weft_tasks_queued", "Tasks that wait for the service, in the whole fabric. Every edge reports the same.", "service")
 )
 
 // Edge holds the metrics of an edge.
@@ -88,6 +91,23 @@ func readService(s scrape, service *catalog.Service) {
 	s.gauge(serviceCapacity, capacity, service.Name)
 	s.gauge(serviceTools, tools, service.Name)
 	s.gauge(edgeInFlight, inFlight, service.Name)
+}
+
+// WatchQueues adds the depth of each service's queue of tasks. It is left out while the store does not answer.
+func (r *Registry) WatchQueues(e *edge.Edge, read func(context.Context) (map[string]int, error)) {
+	r.collect(func(s scrape) {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		depths, err := read(ctx)
+		if err != nil {
+			return
+		}
+		for _, service := range e.Catalog().Services {
+			if depth := depths[service.Name]; depth > 0 || service.Manifest != nil && service.Manifest.Queues() {
+				s.gauge(tasksQueued, depth, service.Name)
+			}
+		}
+	})
 }
 
 // The states of an instance.

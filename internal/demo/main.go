@@ -2,29 +2,28 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log"
 	"os"
 	"os/signal"
-	"slices"
+	"strconv"
 	"syscall"
 	"time"
-
-	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/weft-mcp/weft/internal/proc"
 )
 
 const invitation = `
-The fabric is up at %[1]s
+The fabric is up at %[1]s/mcp
 
 Paste this into your MCP client's configuration:
 
-  {"mcpServers": {"weft": {"type": "http", "url": "%[1]s"}}}
+  {"mcpServers": {"weft": {"type": "http", "url": "%[1]s/mcp"}}}
 
+The console is at %[1]s/console; try: bin/weft status --url %[1]s
 Workers join at %[2]s; try: bin/service --nats %[2]s
 Devices join at %[3]s; try: bin/iot -mqtt %[3]s -kind lamp -id porch
 
@@ -58,25 +57,16 @@ func run(ctx context.Context) error {
 		return err
 	}
 	url, urlErr := edge.Await(starting, proc.EdgeURL)
-	busURL, err := edge.Await(starting, proc.BusURL)
-	if urlErr != nil || err != nil {
-		return errors.Join(urlErr, err)
-	}
-	if _, err := stage.start("service", "--nats", busURL); err != nil {
+	busURL, busErr := edge.Await(starting, proc.BusURL)
+	brokerURL, brokerErr := edge.Await(starting, proc.BrokerURL)
+	if err := cmp.Or(urlErr, busErr, brokerErr); err != nil {
 		return err
 	}
-	if err := show(starting, url+"/mcp", "example__greet", map[string]any{"name": "Weft"}); err != nil {
-		return err
-	}
-	brokerURL, err := edge.Await(starting, proc.BrokerURL)
-	if err != nil {
-		return err
-	}
-	if err := showDevices(starting, stage, url+"/mcp", brokerURL); err != nil {
+	if err := perform(starting, stage, url+"/mcp", busURL, brokerURL); err != nil {
 		return err
 	}
 
-	fmt.Printf(invitation, url+"/mcp", busURL, brokerURL)
+	fmt.Printf(invitation, url, busURL, brokerURL)
 	select {
 	case <-ctx.Done():
 		return nil
@@ -85,37 +75,27 @@ func run(ctx context.Context) error {
 	}
 }
 
-func connect(ctx context.Context, url string) (*mcp.ClientSession, error) {
-	return mcp.NewClient(&mcp.Implementation{Name: "demo", Version: "1"}, nil).Connect(ctx, &mcp.StreamableClientTransport{Endpoint: url}, nil)
-}
-
-// show waits until a tool is listed, calls it with the official client, and prints the call.
-func show(ctx context.Context, url, tool string, arguments map[string]any) error {
-	session, err := connect(ctx, url)
+// perform starts a worker and some devices, and calls the worker, one device, and a fleet.
+func perform(ctx context.Context, stage *stage, url, busURL, brokerURL string) error {
+	c, err := connect(ctx, url)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = session.Close() }()
-	for {
-		list, err := session.ListTools(ctx, nil)
-		if err != nil {
-			return fmt.Errorf("waiting for the tool %s: %w", tool, err)
-		}
-		if slices.ContainsFunc(list.Tools, func(t *mcp.Tool) bool { return t.Name == tool }) {
-			break
-		}
-		time.Sleep(20 * time.Millisecond)
-	}
-	result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: tool, Arguments: arguments})
-	if err != nil {
+	defer func() { _ = c.Close() }()
+	if _, err := stage.start("service", "--nats", busURL); err != nil {
 		return err
 	}
-	sent, _ := json.Marshal(arguments)
-	if result.IsError {
-		content, _ := json.Marshal(result.Content)
-		return fmt.Errorf("%s failed: %s", tool, content)
+	const ofEachKind = 3
+	for _, kind := range []string{"lamp", "thermostat"} {
+		if _, err := stage.start("iot", "-mqtt", brokerURL, "-kind", kind, "-count", strconv.Itoa(ofEachKind)); err != nil {
+			return err
+		}
+		if err := c.awaitDevices(ctx, kind, ofEachKind); err != nil {
+			return fmt.Errorf("waiting for each %s: %w", kind, err)
+		}
 	}
-	received, err := json.Marshal(result.StructuredContent)
-	fmt.Printf("\n  → %s %s\n  ← %s\n", tool, sent, received)
-	return err
+	return errors.Join(
+		c.show(ctx, "example__greet", `{"name":"Weft"}`),
+		c.show(ctx, "lamp__switch", `{"device":"lamp-1","on":true}`),
+		c.show(ctx, "thermostat__read", `{"devices":{}}`))
 }

@@ -136,3 +136,11 @@ func Eventually(t testing.TB, what string, condition func() bool) {
 		require.True(t, time.Now().Before(deadline), "waited in vain until %s", what)
 	}
 }
+
+// Address returns a free loopback address that a program can listen on later, or again.
+func Address(t testing.TB) string {
+	t.Helper()
+	address, err := proc.Address()
+	require.NoError(t, err)
+	return address
+}

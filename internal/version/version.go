@@ -1,8 +1,10 @@
-// Package version says which Weft this is.
+// Package version says which Weft, and which process, this is.
 package version
 
 import (
+	"os"
 	"runtime/debug"
+	"strconv"
 
 	"github.com/weft-mcp/weft/protocol"
 )
@@ -29,3 +31,9 @@ func String() string {
 
 // Implementation is how Weft names itself to MCP clients and servers.
 var Implementation = protocol.Object(`{"name":"weft"}`).WithText("version", String())
+
+// Process names this process for an operator, as HOST:PID.
+func Process() string {
+	host, _ := os.Hostname() // The id alone still helps.
+	return host + ":" + strconv.Itoa(os.Getpid())
+}
