@@ -19,7 +19,7 @@ x-nats: &nats
     WORKER_PASSWORD: ${WORKER_PASSWORD:?run deploy/compose/make-env.sh}
   healthcheck: {<<: *check, test: [CMD, wget, -qO-, "http://127.0.0.1:8222/healthz"]}
 
-# Buckets get three replicas only if three nodes are up.
+# A new cluster serves only once all three nodes are up.
 x-after-nats: &after-nats
   nats1: {condition: service_healthy}
   nats2: {condition: service_healthy}

@@ -40,7 +40,7 @@ func TestInteropConsoleManagesServices(t *testing.T) {
 	assert.Equal(t, before, root.Call("q__pid", "{}").Text())
 	b.confirm(true)
 	b.click("Restart")
-	b.sees("Restarted.", "restarting the server")
+	b.sees("Restarted at", "restarting the server")
 	assert.False(t, isAlive(before))
 	b.shoot("service")
 
@@ -48,7 +48,7 @@ func TestInteropConsoleManagesServices(t *testing.T) {
 	b.sees("Forget", "it was stopped")
 	b.shoot("service-down")
 	b.click("Forget")
-	b.sees("Forgotten.", "There is no such service")
+	b.sees("Forgotten at", "There is no such service")
 
 	b.click("Calls")
 	b.sees("pid", "denied")

@@ -16,14 +16,14 @@ export function service(params, signal) {
       if (!confirm(question)) return;
       button.disabled = true;
       const problems = await post(`${path}/${label.toLowerCase()}`).then((answer) => answer.problems, (error) => [messageOf(error)]);
-      update(outcome, problems ? problem(problems.join("\n")) : done);
+      update(outcome, problems ? problem(problems.join("\n")) : `${done} at ${clock(new Date().toISOString())}.`);
       button.disabled = outcome.hidden = false;
       refresh();
     });
     return button;
   }
-  const restart = action("Restart", `Restart ${name}? It loses what it keeps in memory.`, "Restarted.");
-  const forget = action("Forget", `Unlist ${name} until a worker for it comes back?`, "Forgotten.");
+  const restart = action("Restart", `Restart ${name}? It loses what it keeps in memory.`, "Restarted");
+  const forget = action("Forget", `Unlist ${name} until a worker for it comes back?`, "Forgotten");
 
   /** @type {Logs | undefined} */
   let forbidden; // Asking again would put a refusal into the audit log every two seconds.
