@@ -99,7 +99,7 @@ func TestBrokenEntryNamesItselfAndItsLine(t *testing.T) {
 
 func TestBrokenFileIsRefused(t *testing.T) {
 	for text, problem := range map[string]string{
-		``: "line 2", `{}`: "mcpServers", `{"servers": []}`: "must be an object", strings.Repeat("[", 1<<20): "objects and lists",
+		``: "is empty", `{}`: "mcpServers", `{"servers": []}`: "must be an object", strings.Repeat("[", 1<<20): "objects and lists",
 		"{\"servers\": {\n\"a\": hunter2}}": "line 2",
 	} {
 		_, err := Parse("f.json", []byte(text))
