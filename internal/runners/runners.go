@@ -4,61 +4,95 @@ package runners
 
 import (
 	"context"
+	"slices"
 	"sync"
-	"sync/atomic"
 )
 
 const maxIdle = 128
 
 // Pool holds the goroutines. Its owner bounds how many jobs run, calls Trim now and then, and Stop in the end.
+//
+// A runner takes job after job without parking, so the replies of quick ones leave in one
+// system call. While any job waits, another runner is on its way, so a slow job holds up none.
 type Pool struct {
-	next  chan func()
-	idle  atomic.Int32
 	group sync.WaitGroup
 
-	mu      sync.Mutex
-	stopped bool
+	mu       sync.Mutex
+	jobs     []func()
+	idle     []chan bool // true wakes the runner, and false ends it
+	onItsWay bool
+	stopped  bool
 }
 
 // New returns a pool with no goroutines.
-func New() *Pool { return &Pool{next: make(chan func())} }
+func New() *Pool { return &Pool{} }
 
 // Go is like a go statement. It must not follow Stop.
 func (p *Pool) Go(job func()) {
-	select {
-	case p.next <- job:
-	default:
-		p.group.Go(func() { p.work(job) })
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.jobs = append(p.jobs, job)
+	p.summon()
+}
+
+// summon needs the lock.
+func (p *Pool) summon() {
+	if p.onItsWay || len(p.jobs) == 0 {
+		return
+	}
+	p.onItsWay = true
+	if last := len(p.idle) - 1; last >= 0 {
+		p.idle[last] <- true
+		p.idle = p.idle[:last]
+	} else {
+		p.group.Go(p.run)
 	}
 }
 
-func (p *Pool) work(job func()) {
-	for job != nil {
-		job()
-		if job = nil; p.idle.Add(1) <= maxIdle {
-			job = <-p.next
-		}
-		p.idle.Add(-1)
+func (p *Pool) run() {
+	wake := make(chan bool, 1)
+	for p.work(wake) && <-wake {
 	}
+}
+
+// work runs jobs until there are none. It reports whether the runner should wait for more.
+func (p *Pool) work(wake chan bool) bool {
+	p.mu.Lock()
+	for p.onItsWay = false; len(p.jobs) > 0; p.mu.Lock() {
+		job := p.jobs[0]
+		p.jobs[0], p.jobs = nil, p.jobs[1:]
+		p.summon()
+		p.mu.Unlock()
+		job()
+	}
+	defer p.mu.Unlock()
+	if p.stopped || len(p.idle) == maxIdle {
+		return false
+	}
+	p.idle = append(p.idle, wake)
+	return true
 }
 
 // Trim lets one idle goroutine in eight go, so that a quiet pool keeps none.
 func (p *Pool) Trim() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for n := (p.idle.Load() + 7) / 8; n > 0 && !p.stopped; n-- {
-		select {
-		case p.next <- nil:
-		default:
-		}
+	p.dismiss((len(p.idle) + 7) / 8)
+}
+
+// dismiss needs the lock.
+func (p *Pool) dismiss(n int) {
+	for _, wake := range p.idle[:n] {
+		wake <- false
 	}
+	p.idle = slices.Delete(p.idle, 0, n)
 }
 
 // Stop waits for the jobs, until ctx ends: Go cannot end one that will not return.
 func (p *Pool) Stop(ctx context.Context) {
 	p.mu.Lock()
 	p.stopped = true
-	close(p.next)
+	p.dismiss(len(p.idle))
 	p.mu.Unlock()
 	ctx, stopped := context.WithCancel(ctx)
 	go func() {
