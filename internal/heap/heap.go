@@ -13,6 +13,7 @@ import (
 
 const (
 	floor = 32 << 20
+	piece = 1 << 20
 	// quietBytes is the most that a process allocates in an interval and still counts as idle.
 	quietBytes = 1 << 20
 	interval   = 5 * time.Second
@@ -29,7 +30,12 @@ func HoldFloor(ctx context.Context) {
 		return
 	}
 	defer held.Store(false)
-	defer runtime.KeepAlive(make([]byte, floor))
+	// The runtime clears, and so touches, all of an allocation that overlaps memory which was in use before.
+	pieces := make([][]byte, floor/piece)
+	for i := range pieces {
+		pieces[i] = make([]byte, piece)
+	}
+	defer runtime.KeepAlive(pieces)
 
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
