@@ -115,12 +115,18 @@ func (d *Dispatcher) Run(ctx context.Context) {
 	}
 }
 
-// aged returns the exchanges that have completed another second.
+// aged ends the exchanges whose instance is lost, and returns those that have completed another second.
 func (d *Dispatcher) aged() []*exchange {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	var due []*exchange
 	for _, x := range d.exchanges {
+		// Frames may trail the news of the loss, so they get a whole tick.
+		if x.to.lost.Load() {
+			if x.lostTicks++; x.lostTicks == 2 {
+				x.lose()
+			}
+		}
 		if x.ticks++; x.ticks%int(time.Second/tickInterval) == 0 {
 			due = append(due, x)
 		}

@@ -16,8 +16,6 @@ const (
 	// maxQueued bounds what a worker that ignores the window can make an edge hold.
 	maxQueued     = 16 << 20
 	frameOverhead = 64
-	// lastWords is how long frames may trail the news that their instance is lost.
-	lastWords = 100 * time.Millisecond
 )
 
 // exchange is the edge's side of one call: it puts the frames in order, joins
@@ -30,11 +28,12 @@ type exchange struct {
 	reply      string
 	beat       int64
 	lease      int // seconds
-	ticks      int // guarded by the dispatcher's lock
 	wake       chan struct{}
 	claim      *Claim // or nil
 	adopts     bool
-	isWatch    bool
+
+	ticks, lostTicks int // guarded by the dispatcher's lock
+	isWatch          bool
 
 	mu       sync.Mutex
 	queue    []Frame
@@ -98,18 +97,10 @@ func (x *exchange) run(ctx context.Context, receiver Receiver, start func() erro
 	if err := start(); err != nil {
 		return nil, err
 	}
-	lost := x.to.lost
-	var giveUp <-chan time.Time
 	for response == nil && err == nil {
 		select {
 		case <-x.wake:
 			response, err = x.consume(receiver)
-		case <-lost:
-			lost, giveUp = nil, time.After(lastWords)
-		case <-giveUp:
-			if response, err = x.consume(receiver); response == nil && err == nil {
-				err = x.lossError()
-			}
 		case <-ctx.Done():
 			err = context.Cause(ctx)
 		}
@@ -124,13 +115,14 @@ func (x *exchange) run(ctx context.Context, receiver Receiver, start func() erro
 // running at its worker, where another edge can resume it.
 var ErrDetached = errors.New("this edge let go of the call")
 
-func (x *exchange) lossError() error {
+// lose ends a call whose instance is gone, once the frames that have arrived are taken.
+func (x *exchange) lose() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if x.to.settled && !x.heard {
-		return Refusal{protocol.Unavailable}
+	if x.failure = ErrLost; x.to.settled && !x.heard {
+		x.failure = Refusal{protocol.Unavailable}
 	}
-	return ErrLost
+	x.signal()
 }
 
 // accept queues a frame from the bus. It never blocks.

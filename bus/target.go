@@ -24,13 +24,13 @@ type Target struct {
 	load                        atomic.Int64
 	latency                     atomic.Int64 // a moving average, in nanoseconds
 	measured                    atomic.Int64 // Clock when latency was last set
-	lost                        chan struct{}
-	settled                     bool // written before lost is closed
+	lost                        atomic.Bool
+	settled                     bool // written before lost
 }
 
 // NewTarget returns a target for an instance that was just heard.
 func (c *Conn) NewTarget(at Address, control bool) *Target {
-	return &Target{Address: at, Control: control, callSubject: c.Call(at), controlSubject: c.Control(at), lost: make(chan struct{})}
+	return &Target{Address: at, Control: control, callSubject: c.Call(at), controlSubject: c.Control(at)}
 }
 
 // Load returns how many of this edge's calls the instance has.
@@ -60,5 +60,5 @@ func (t *Target) end(began time.Time) {
 // Lose ends the calls that wait for the instance. Call it once; settled is Beat.Settled.
 func (t *Target) Lose(settled bool) {
 	t.settled = settled
-	close(t.lost)
+	t.lost.Store(true)
 }
