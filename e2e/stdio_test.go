@@ -79,6 +79,8 @@ func TestStdioAnswersEveryLineAndExitsWithItsInput(t *testing.T) {
 	assert.Contains(t, l.next().Object("error").Text("message"), "invalid JSON")
 	l.send(`[{"jsonrpc":"2.0","id":1,"method":"ping"},{"jsonrpc":"2.0","method":"notifications/initialized"},` + callLine(2, "name", "{}") + `]`)
 	assert.JSONEq(t, `[{"jsonrpc":"2.0","id":1,"result":{}},{"jsonrpc":"2.0","id":2,"result":{"content":[{"type":"text","text":"fx"}]}}]`, string(l.next()))
+	l.send(`[7,` + initializeLine(protocol.Revision20250326) + `]`)
+	assert.Contains(t, l.next().Object("error").Text("message"), "cannot be part of a batch")
 
 	l.send(callLine(3, "wait", `{"text":"withdrawn"}`))
 	fx.await("started withdrawn")

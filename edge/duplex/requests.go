@@ -163,6 +163,11 @@ func (c *connection) takeBatch(data []byte) {
 	} else if err == nil {
 		err = protocol.CheckBatches(c.session.revision)
 	}
+	isInitialize := func(element []byte) bool { return protocol.Object(element).Text("method") == protocol.MethodInitialize }
+	if err == nil && slices.ContainsFunc(elements, isInitialize) {
+		// It would end the session under the other messages.
+		err = protocol.Errorf(protocol.CodeInvalidRequest, "initialize cannot be part of a batch")
+	}
 	if err != nil {
 		c.respond(c.reject(new(protocol.Message), err))
 		return
