@@ -5,6 +5,7 @@ package e2e
 import (
 	"context"
 	"net/http"
+	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -178,4 +179,27 @@ func TestPerCallerServiceIsRoutedByToolInARollingDeploy(t *testing.T) {
 	for i := range 20 {
 		assert.Equal(t, strconv.Itoa(i+1), client.Text("a__count", nil))
 	}
+}
+
+func TestTaskWaitsWhileItsUsersServerCannotStart(t *testing.T) {
+	t.Parallel()
+	f, keys, config := testbed.NewFabric(t), t.TempDir(), testbed.File(t, "weft.yaml", threeKeys)
+	entry := quirky(t, args{"tasks": args{"echo": "optional"}}, "-needs", filepath.Join(keys, "${user.id}"))
+	file, key := testbed.File(t, "mcp.json", serversJSON(t, args{"a": entry})), filepath.Join(keys, "ada")
+	adaAt := func(e *testbed.Edge) testbed.Raw {
+		return testbed.NewTaskClient(t, e.URL+"/mcp").With("Authorization", "Bearer "+keyOf("ada"))
+	}
+	touch(t, key)
+	w, first := f.Worker("--servers", file), f.Edge("--config", config)
+	require.Contains(t, string(adaAt(first).Request("1", "tools/list", "{}").Result()), "a__echo")
+	require.Zero(t, w.Stop(testbed.Patience))
+	id := adaAt(first).StartTask("a__echo", `{"text":"x"}`)
+	first.Kill()
+
+	require.NoError(t, os.Remove(key))
+	w = f.Worker("--servers", file)
+	ada := adaAt(f.Edge("--config", config))
+	w.Await(`cannot start for a user.*user=ada`)
+	touch(t, key)
+	assert.Equal(t, "x", ada.TaskText(id))
 }

@@ -45,7 +45,11 @@ func (e *Edge) Place(ctx context.Context, job *Job, only string) (*catalog.Insta
 	}
 	to := route{service: job.Service, instance: only}
 	if only == "" && service.DownSince.IsZero() {
-		if to.entry = v.listing(ctx, service).Lists[protocol.Tools].Find(job.Tool); to.entry == nil && !service.Manifest.Fleet {
+		manifest, unlisted := v.manifest(ctx, service)
+		if unlisted != nil {
+			return nil, nil // Nothing says that the tool is gone, so the job waits.
+		}
+		if to.entry = manifest.Listings[v.caller.era()].Lists[protocol.Tools].Find(job.Tool); to.entry == nil && !service.Manifest.Fleet {
 			return nil, protocol.Errorf(protocol.CodeInvalidParams, "the service %q no longer has the tool %q", job.Service, job.Tool)
 		}
 		// A task that only reads may run twice, and the rules may allow no other.

@@ -136,16 +136,17 @@ func (v view) services() []*catalog.Service {
 }
 
 // manifest returns the service's manifest for this caller.
-func (v view) manifest(ctx context.Context, service *catalog.Service) *catalog.Manifest {
+// If that cannot be had, it returns the common one beside the error.
+func (v view) manifest(ctx context.Context, service *catalog.Service) (*catalog.Manifest, error) {
 	if service.Manifest.PerCaller {
-		manifest, _ := v.personalManifest(ctx, service, nil) // The common one stands in, so that one service fails no list.
-		return manifest
+		return v.personalManifest(ctx, service, nil)
 	}
-	return service.Manifest
+	return service.Manifest, nil
 }
 
 func (v view) listing(ctx context.Context, service *catalog.Service) *catalog.Listing {
-	return v.manifest(ctx, service).Listings[v.caller.era()]
+	manifest, _ := v.manifest(ctx, service)
+	return manifest.Listings[v.caller.era()]
 }
 
 // offering is one service's list of one kind, before the rules have had their say on its entries.
@@ -166,7 +167,7 @@ func (v view) offerings(ctx context.Context, kind protocol.Kind) []offering {
 		// Asking an isolated service may start a process, which a list that it lacks is not worth.
 		if service.Manifest.PerCaller && (service.Manifest.Isolation == bus.Shared || offerings[i].list.Frame != nil) {
 			group.Go(func() {
-				own := v.manifest(ctx, service)
+				own, _ := v.manifest(ctx, service) // One service must not fail the whole list.
 				offerings[i].list, offerings[i].digest = own.Listings[v.caller.era()].Lists[kind], own.Digest
 			})
 		}
