@@ -140,7 +140,9 @@ func (d *Dispatcher) route(msg *nats.Msg) {
 	d.mu.Unlock()
 	// The whole subject must match, so that one service cannot answer for another.
 	if x != nil && x.reply == msg.Subject {
-		x.accept(readFrame(msg))
+		for frame := range readFrame(msg).unpack {
+			x.accept(frame)
+		}
 	}
 }
 

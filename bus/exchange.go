@@ -276,7 +276,7 @@ func (x *exchange) takeData(frame Frame, receiver Receiver) (*protocol.Message, 
 	x.unackedFrames++
 	if x.unackedSize += len(frame.Data); x.unackedFrames >= WindowFrames/4 || x.unackedSize >= WindowBytes/4 {
 		x.unackedFrames, x.unackedSize = 0, 0
-		x.control(Control{Op: OpAck, Ack: frame.Seq}, nil)
+		x.control(Control{Op: OpAck, Ack: frame.Seq, Pack: true}, nil)
 	}
 	return nil, nil
 }

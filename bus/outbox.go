@@ -43,7 +43,7 @@ func (o *Outbox) totalAt(seq int) int {
 	return o.frames[seq-o.dropped-1].total
 }
 
-// Add appends a message in frames of at most chunkSize, after dropping
+// Add appends a message, which has no line break, in frames of at most chunkSize, after dropping
 // acknowledged ones until no more than keep bytes of them remain.
 func (o *Outbox) Add(message []byte, chunkSize, keep int) {
 	o.trim(keep)
@@ -71,6 +71,26 @@ func (o *Outbox) Next() (Frame, bool) {
 	frame := o.frames[o.sent-o.dropped]
 	o.sent++
 	return Frame{Seq: o.sent, More: frame.more, Data: frame.data}, true
+}
+
+// NextPacked is Next, but joins small frames into one of at most limit bytes.
+// A NATS message costs more than a progress notification does.
+func (o *Outbox) NextPacked(limit int) (Frame, bool) {
+	frame, ok := o.Next()
+	for ok && frame.More == 0 && o.HasUnsent() {
+		if next := o.frames[o.sent-o.dropped]; next.more > 0 || len(frame.Data)+1+len(next.data) > limit {
+			break
+		}
+		next, isOpen := o.Next()
+		if !isOpen {
+			break
+		}
+		if frame.State != Packed {
+			frame.State, frame.Data = Packed, slices.Clip(frame.Data)
+		}
+		frame.Data = append(append(frame.Data, '\n'), next.Data...)
+	}
+	return frame, ok
 }
 
 // Ack records that the reader has taken the frames up to seq.

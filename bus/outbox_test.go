@@ -17,14 +17,18 @@ func TestOutboxDeliversEverythingOnceAndInOrder(t *testing.T) {
 		var partial []byte
 		have, keep := 0, rapid.SampledFrom([]int{0, 300 << 10}).Draw(t, "keep")
 		pump := func(lossy bool) {
-			for frame, ok := box.Next(); ok; frame, ok = box.Next() {
+			packSize := rapid.SampledFrom([]int{0, 150, chunkSize}).Draw(t, "pack size")
+			for packed, ok := box.NextPacked(packSize); ok; packed, ok = box.NextPacked(packSize) {
+				require.LessOrEqual(t, len(packed.Data), chunkSize)
 				require.LessOrEqual(t, box.sent-box.acked, WindowFrames)
 				require.LessOrEqual(t, box.totalAt(box.sent)-box.totalAt(box.acked), WindowBytes+chunkSize+frameOverhead)
-				if frame.Seq != have+1 || lossy && rapid.Bool().Draw(t, "lost") {
+				if packed.Seq != have+1 || lossy && rapid.Bool().Draw(t, "lost") {
 					continue
 				}
-				if have, partial = frame.Seq, append(partial, frame.Data...); frame.More == 0 {
-					received, partial = append(received, partial), nil
+				for frame := range packed.unpack {
+					if have, partial = frame.Seq, append(partial, frame.Data...); frame.More == 0 {
+						received, partial = append(received, partial), nil
+					}
 				}
 			}
 		}
@@ -35,7 +39,7 @@ func TestOutboxDeliversEverythingOnceAndInOrder(t *testing.T) {
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"add": func(t *rapid.T) {
-				message := bytes.Repeat([]byte{byte(len(sent))}, rapid.SampledFrom([]int{1, 100, chunkSize, 3*chunkSize + 1}).Draw(t, "size"))
+				message := bytes.Repeat([]byte{'a' + byte(len(sent)%26)}, rapid.SampledFrom([]int{1, 100, chunkSize, 3*chunkSize + 1}).Draw(t, "size"))
 				sent = append(sent, message)
 				box.Add(message, chunkSize, keep)
 				require.LessOrEqual(t, box.totalAt(box.acked)-box.droppedTotal, keep)

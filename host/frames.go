@@ -80,11 +80,12 @@ func (c *call) post(data []byte) {
 	before := c.outbox.Size()
 	c.outbox.Add(data, c.in.conn.ChunkSize(), keep)
 	c.hold(c.outbox.Size() - before)
-	c.pump()
+	c.pump(0)
 }
 
-func (c *call) pump() {
-	for frame, ok := c.outbox.Next(); ok; frame, ok = c.outbox.Next() {
+// pump sends what the window allows, and packs frames up to packSize.
+func (c *call) pump(packSize int) {
+	for frame, ok := c.outbox.NextPacked(packSize); ok; frame, ok = c.outbox.NextPacked(packSize) {
 		if c.stage == finished && c.outbox.Last() == 1 {
 			frame.Seq = 0 // A lone response needs no number, and so no NATS headers.
 		}
@@ -151,6 +152,9 @@ func (c *call) catchUp(control *bus.Control) {
 			c.outbox.Rewind(control.Have)
 		}
 	}
-	c.outbox.Ack(control.Ack)
-	c.pump()
+	if c.outbox.Ack(control.Ack); control.Pack {
+		c.pump(c.in.conn.ChunkSize())
+	} else {
+		c.pump(0)
+	}
 }
