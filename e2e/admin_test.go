@@ -262,7 +262,6 @@ func TestCLIListsDevices(t *testing.T) {
 	s, _ := embeddedSite(t)
 	weft := newCLI(t, s.url)
 	s = s.in(t)
-	s.bridge.Await("bridging devices")
 	const many = 205 // more than a page
 	crowd := s.device("gateway")
 	for i := range many {

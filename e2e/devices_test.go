@@ -42,6 +42,7 @@ type site struct {
 // embeddedSite runs everything in one edge.
 func embeddedSite(t *testing.T, flags ...string) (site, *testbed.Fabric) {
 	edge, fabric := testbed.Standalone(t, append([]string{"--mqtt-listen", "127.0.0.1:0", deviceTimeout}, flags...)...)
+	edge.Await("bridging devices") // An earlier hello would be only a retained one, which is no sign of life.
 	return site{t: t, url: edge.URL + "/mcp", broker: edge.Await(proc.BrokerURL), prefix: protocol.DefaultDevicePrefix, bridge: edge.Process}, fabric
 }
 
