@@ -2,9 +2,11 @@ package e2e
 
 import (
 	"context"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"testing"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/stretchr/testify/assert"
@@ -42,6 +44,16 @@ func TestLibraryWorkerAnswersAsTheServerDoesDirectly(t *testing.T) {
 		func(ctx context.Context, _ *mcp.ServerSession, _ *customParams) (*mcp.ListPromptsResult, error) {
 			return &mcp.ListPromptsResult{NextCursor: "custom"}, ctx.Err()
 		}))
+	// JSON libraries differ about this value.
+	type own struct {
+		At time.Time `json:"at,omitzero"`
+	}
+	for name, result := range map[string]mcp.CallToolResult{"own_content": {StructuredContent: own{}}, "own_meta": {Meta: mcp.Meta{"own": own{}}}} {
+		server.AddTool(&mcp.Tool{Name: name, InputSchema: map[string]any{"type": "object"}},
+			func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+				return &mcp.CallToolResult{StructuredContent: result.StructuredContent, Meta: maps.Clone(result.Meta)}, nil
+			})
+	}
 	f := testbed.NewFabric(t)
 	f.Serve(server, worker.Options{Service: "fx"})
 	edgeURL := f.Edge().URL + "/services/fx/mcp"
@@ -53,7 +65,7 @@ func TestLibraryWorkerAnswersAsTheServerDoesDirectly(t *testing.T) {
 		{"tools/list"}, {"prompts/list"}, {"resources/list"}, {"resources/templates/list"},
 		call("echo", `{"text":"<é\n\u2028>"}`), call("echo", `{"text":7}`), call("mirror", `{"n":1.50}`), call("client", `{}`),
 		call("fail", `{}`), call("reject", `{}`), call("progress", `{"count":3}`), call("log", `{"text":"unasked"}`),
-		call("elicit", `{}`), call("sample", `{"text":"?"}`), call("rounds", `{"count":1}`),
+		call("elicit", `{}`), call("sample", `{"text":"?"}`), call("rounds", `{"count":1}`), call("own_content", `{}`), call("own_meta", `{}`),
 		{"prompts/get", `{"name":"greet","arguments":{"who":"Ada"}}`},
 		{"resources/read", `{"uri":"fixture://note"}`}, {"resources/read", `{"uri":"fixture://items/7"}`}, {"resources/read", `{"uri":"fixture://none"}`},
 		{"completion/complete", `{"ref":{"type":"ref/prompt","name":"greet"},"argument":{"name":"who","value":"A"}}`},

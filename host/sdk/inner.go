@@ -2,6 +2,7 @@ package sdk
 
 import (
 	"context"
+	stdjson "encoding/json"
 	"errors"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -20,7 +21,7 @@ func Invoke(ctx context.Context, method string, params, result any) error {
 	if call == nil || call.Fabric == nil {
 		return errNoCall
 	}
-	encoded, err := json.Append(nil, params, json.SortMapKeys)
+	encoded, err := stdjson.Marshal(params) // as go-sdk's client would
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,8 @@
 package sdk
 
 import (
+	"reflect"
+
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/segmentio/encoding/json"
 
@@ -11,19 +13,18 @@ var errNoResult = protocol.Errorf(protocol.CodeInternal, "the handler returned n
 
 // encode returns a handler's result with what go-sdk's connection would have added to it.
 func (s *session) encode(result mcp.Result, era protocol.Era) (protocol.Object, error) {
-	value, asks := plain(result)
-	data, err := json.Append(nil, value, json.SortMapKeys)
+	if value := reflect.ValueOf(result); !value.IsValid() || value.Kind() == reflect.Pointer && value.IsNil() {
+		return nil, errNoResult
+	}
+	data, err := json.Append(nil, plain(result), json.SortMapKeys)
 	if err != nil {
 		return nil, err
 	}
 	encoded := protocol.Object(data)
-	if !protocol.IsObject(encoded) {
-		return nil, errNoResult
-	}
 	if toolResult, ok := result.(*mcp.CallToolResult); ok && toolResult.IsError {
 		encoded = ownResult(encoded)
 	}
-	if era == protocol.Modern && asks {
+	if era == protocol.Modern && asksForInput(result) {
 		// Before go-sdk 1.9 the result says this itself. The edge labels those that are complete.
 		encoded = encoded.WithDefault("resultType", protocol.Quote(protocol.OutcomeInputRequired))
 	}
@@ -37,25 +38,37 @@ func (s *session) encode(result mcp.Result, era protocol.Era) (protocol.Object, 
 	}
 }
 
-// plain strips a complete result of its MarshalJSON, which goes through the standard library
-// and has each nested value scanned again. One that asks for input needs that method.
-func plain(result mcp.Result) (value any, asks bool) {
+// asksForInput is go-sdk's rule for a result that is not complete.
+func asksForInput(result mcp.Result) bool {
+	switch r := result.(type) {
+	case *mcp.CallToolResult:
+		return r.InputRequests != nil || r.RequestState != ""
+	case *mcp.GetPromptResult:
+		return r.InputRequests != nil || r.RequestState != ""
+	case *mcp.ReadResourceResult:
+		return r.InputRequests != nil || r.RequestState != ""
+	}
+	return false
+}
+
+// plain strips a result of its MarshalJSON, which has the standard library scan each nested value
+// again. That is safe only where it holds no value of the handler's own types, and no resource:
+// the faster encoder does not know omitzero.
+func plain(result mcp.Result) any {
 	type (
 		tool   mcp.CallToolResult
 		prompt mcp.GetPromptResult
 	)
-	value = result
+	if len(result.GetMeta()) > 0 || asksForInput(result) {
+		return result
+	}
 	switch r := result.(type) {
 	case *mcp.CallToolResult:
-		value, asks = (*tool)(r), r != nil && (r.InputRequests != nil || r.RequestState != "")
+		if _, isEncoded := r.StructuredContent.(json.RawMessage); isEncoded || r.StructuredContent == nil {
+			return (*tool)(r)
+		}
 	case *mcp.GetPromptResult:
-		value, asks = (*prompt)(r), r != nil && (r.InputRequests != nil || r.RequestState != "")
-	case *mcp.ReadResourceResult:
-		// It keeps its method: contents use omitzero, which only the standard library knows.
-		asks = r != nil && (r.InputRequests != nil || r.RequestState != "")
+		return (*prompt)(r)
 	}
-	if asks {
-		return result, true
-	}
-	return value, false
+	return result
 }
