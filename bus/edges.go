@@ -3,6 +3,7 @@ package bus
 import (
 	"context"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -94,6 +95,18 @@ func (e *Edges) Run(ctx context.Context) {
 			e.dropSilent()
 		}
 	}
+}
+
+// Live returns the ids of the edges that are alive, this one included.
+func (e *Edges) Live() []string {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	live := []string{e.Self}
+	for id := range e.others {
+		live = append(live, id)
+	}
+	slices.Sort(live)
+	return live
 }
 
 // InTouch reports whether this edge has just heard its own beat, so that the silence

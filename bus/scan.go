@@ -3,25 +3,12 @@ package bus
 import (
 	"context"
 	"errors"
-	"slices"
-	"time"
+	"strings"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/weft-mcp/weft/protocol"
 )
-
-// WriteFor is Write for a value that disappears after the ttl.
-func (s *Store) WriteFor(ctx context.Context, key string, value []byte, revision uint64, ttl time.Duration) (uint64, error) {
-	return s.write(ctx, key, value, jetstream.WithExpectLastSequencePerSubject(revision), jetstream.WithMsgTTL(max(ttl, 0)+time.Second))
-}
-
-// Drop removes a key that is never used again, and leaves a tombstone for only a second.
-// It does not wait, and may be lost.
-func (s *Store) Drop(key string) {
-	_ = s.conn.NATS.PublishMsg(&nats.Msg{Subject: s.subject(key), Header: nats.Header{"KV-Operation": {"PURGE"}, jetstream.MsgTTLHeader: {"1s"}}})
-}
 
 // Next returns the entry that was written first after a revision, among the keys that match
 // a subject pattern. It may be a tombstone. At the end it fails with ErrNotFound.
@@ -49,14 +36,50 @@ func (s *Store) Previous(ctx context.Context, pattern string, before uint64) (En
 	return found, nil
 }
 
-// Live returns the ids of the edges that are alive, this one included.
-func (e *Edges) Live() []string {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	live := []string{e.Self}
-	for id := range e.others {
-		live = append(live, id)
-	}
-	slices.Sort(live)
-	return live
+// OldestFirst returns the keys that match a subject pattern and have a value, in the order of their last writes.
+func (s *Store) OldestFirst(ctx context.Context, pattern string) (keys []string, err error) {
+	err = s.retry(ctx, func(ctx context.Context) error {
+		kv, err := s.js.KeyValue(ctx, s.config.Bucket)
+		if err != nil {
+			return err
+		}
+		watcher, err := kv.Watch(ctx, pattern, jetstream.IgnoreDeletes(), jetstream.MetaOnly())
+		if err != nil {
+			return err
+		}
+		keys = nil
+		// A nil entry follows the last. The channel closes after Stop, or when ctx ends.
+		complete := false
+		for entry := range watcher.Updates() {
+			if entry == nil {
+				complete, _ = true, watcher.Stop()
+			} else if !complete {
+				keys = append(keys, entry.Key())
+			}
+		}
+		if !complete {
+			return errors.New("the list of keys broke off")
+		}
+		return nil
+	})
+	return keys, err
+}
+
+// Keys returns the keys that match a subject pattern, tombstones included.
+func (s *Store) Keys(ctx context.Context, pattern string) (keys []string, err error) {
+	err = s.retry(ctx, func(ctx context.Context) error {
+		stream, err := s.js.Stream(ctx, s.stream())
+		if err != nil {
+			return err
+		}
+		info, err := stream.Info(ctx, jetstream.WithSubjectFilter(s.subject(pattern)))
+		if err != nil {
+			return err
+		}
+		for subject := range info.State.Subjects {
+			keys = append(keys, strings.TrimPrefix(subject, s.subject("")))
+		}
+		return nil
+	})
+	return keys, err
 }

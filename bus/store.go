@@ -166,6 +166,17 @@ func (s *Store) Put(ctx context.Context, key string, value []byte) (uint64, erro
 	return s.write(ctx, key, value)
 }
 
+// WriteFor is Write for a value that disappears after the ttl.
+func (s *Store) WriteFor(ctx context.Context, key string, value []byte, revision uint64, ttl time.Duration) (uint64, error) {
+	return s.write(ctx, key, value, jetstream.WithExpectLastSequencePerSubject(revision), jetstream.WithMsgTTL(max(ttl, 0)+time.Second))
+}
+
+// Drop removes a key that is never used again, and leaves a tombstone for only a second.
+// It does not wait, and may be lost.
+func (s *Store) Drop(key string) {
+	_ = s.conn.NATS.PublishMsg(&nats.Msg{Subject: s.subject(key), Header: nats.Header{"KV-Operation": {"PURGE"}, jetstream.MsgTTLHeader: {"1s"}}})
+}
+
 func (s *Store) write(ctx context.Context, key string, value []byte, options ...jetstream.PublishOpt) (revision uint64, err error) {
 	msg := &nats.Msg{Subject: s.subject(key), Data: value}
 	if len(value) == 0 {
@@ -184,52 +195,4 @@ func (s *Store) write(ctx context.Context, key string, value []byte, options ...
 		return err
 	})
 	return revision, err
-}
-
-// OldestFirst returns the keys that match a subject pattern and have a value, in the order of their last writes.
-func (s *Store) OldestFirst(ctx context.Context, pattern string) (keys []string, err error) {
-	err = s.retry(ctx, func(ctx context.Context) error {
-		kv, err := s.js.KeyValue(ctx, s.config.Bucket)
-		if err != nil {
-			return err
-		}
-		watcher, err := kv.Watch(ctx, pattern, jetstream.IgnoreDeletes(), jetstream.MetaOnly())
-		if err != nil {
-			return err
-		}
-		keys = nil
-		// A nil entry follows the last. The channel closes after Stop, or when ctx ends.
-		complete := false
-		for entry := range watcher.Updates() {
-			if entry == nil {
-				complete, _ = true, watcher.Stop()
-			} else if !complete {
-				keys = append(keys, entry.Key())
-			}
-		}
-		if !complete {
-			return errors.New("the list of keys broke off")
-		}
-		return nil
-	})
-	return keys, err
-}
-
-// Keys returns the keys that match a subject pattern, tombstones included.
-func (s *Store) Keys(ctx context.Context, pattern string) (keys []string, err error) {
-	err = s.retry(ctx, func(ctx context.Context) error {
-		stream, err := s.js.Stream(ctx, s.stream())
-		if err != nil {
-			return err
-		}
-		info, err := stream.Info(ctx, jetstream.WithSubjectFilter(s.subject(pattern)))
-		if err != nil {
-			return err
-		}
-		for subject := range info.State.Subjects {
-			keys = append(keys, strings.TrimPrefix(subject, s.subject("")))
-		}
-		return nil
-	})
-	return keys, err
 }

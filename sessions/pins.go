@@ -8,6 +8,7 @@ import (
 	"github.com/segmentio/encoding/json"
 
 	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/internal/recent"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -36,10 +37,7 @@ func OpenPins(ctx context.Context, conn *bus.Conn, edges *bus.Edges) (*Pins, err
 	if err != nil {
 		return nil, err
 	}
-	p := &Pins{kv: kv, edges: edges}
-	if p.cache, err = lru.New[pinKey, string](cacheSize); err != nil {
-		return nil, err
-	}
+	p := &Pins{kv: kv, edges: edges, cache: recent.NewLocked[pinKey, string](cacheSize)}
 	edges.On(topicPin, func(moved []byte, done func()) {
 		var key pinKey
 		if json.Unmarshal(moved, &key) == nil {

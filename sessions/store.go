@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/internal/recent"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -73,11 +74,8 @@ func Open(ctx context.Context, conn *bus.Conn, edges *bus.Edges, onChange Change
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{kv: kv, edges: edges, onChange: onChange, recheck: make(chan string, 4096)}
+	s := &Store{kv: kv, edges: edges, onChange: onChange, recheck: make(chan string, 4096), cache: recent.New[string, *cached](cacheSize)}
 	if s.owners, err = conn.Store("owners", maxIdle); err != nil {
-		return nil, err
-	}
-	if s.cache, err = simplelru.NewLRU[string, *cached](cacheSize, nil); err != nil {
 		return nil, err
 	}
 	edges.On(topicSession, s.hear)

@@ -51,7 +51,10 @@ func (p *Pool) summon() {
 
 func (p *Pool) run() {
 	wake := make(chan bool, 1)
-	for p.work(wake) && <-wake {
+	for p.work(wake) {
+		if !<-wake {
+			return
+		}
 	}
 }
 
