@@ -24,7 +24,7 @@ func (r *request) postBatch(body []byte) {
 		return
 	}
 	out, ctx := r.newReply()
-	defer out.cancel(nil)
+	defer out.close()
 	batch := &batchReply{out: out, responses: make([]*protocol.Message, len(elements))}
 	var group sync.WaitGroup
 	for i, element := range elements {
@@ -63,7 +63,7 @@ func (r *request) handleElement(ctx context.Context, element []byte, batch *batc
 	if !message.IsRequest() {
 		return nil
 	}
-	return response
+	return batch.out.hold(message, response)
 }
 
 func (b *batchReply) Send(_ string, message *protocol.Message) error {

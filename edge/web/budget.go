@@ -19,15 +19,21 @@ const (
 	turnWait   = 30 * time.Second
 	// maxBodyBytes bounds all large requests, in their turn or past it.
 	maxBodyBytes = 2 << 30
+	// maxResultBytes bounds the large responses that clients have yet to read.
+	maxResultBytes = 2 << 30
 )
 
-var errBodyBudget = protocol.Failuref(protocol.Overloaded, "the edge is busy with other large requests; try again shortly")
+var (
+	errBodyBudget   = protocol.Failuref(protocol.Overloaded, "the edge is busy with other large requests; try again shortly")
+	errResultBudget = protocol.Failuref(protocol.TooLarge,
+		"the call ran, but the edge has no room for its result while clients are slow to read other large ones; ask for less")
+)
 
-// bodyBudget bounds the memory of large requests.
-type bodyBudget struct{ turns, total *semaphore.Weighted }
+// bodyBudget bounds the memory of large requests and responses.
+type bodyBudget struct{ turns, total, results *semaphore.Weighted }
 
 func newBodyBudget() bodyBudget {
-	return bodyBudget{semaphore.NewWeighted(turnBytes), semaphore.NewWeighted(maxBodyBytes)}
+	return bodyBudget{semaphore.NewWeighted(turnBytes), semaphore.NewWeighted(maxBodyBytes), semaphore.NewWeighted(maxResultBytes)}
 }
 
 // reserve always returns a release that can be called.
@@ -50,4 +56,17 @@ func (b bodyBudget) reserve(ctx context.Context, size int64) (release func(), er
 		endTurn()
 		b.total.Release(size)
 	}, nil
+}
+
+// hold counts a large response until the reply is closed. With no room, it returns a failure in its place.
+func (out *reply) hold(request, response *protocol.Message) *protocol.Message {
+	size := int64(response.Size())
+	if size <= largeBody {
+		return response
+	}
+	if !out.request.server.bodies.results.TryAcquire(size) {
+		return request.Fail(errResultBudget)
+	}
+	out.held.Add(size)
+	return response
 }

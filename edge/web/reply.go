@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/weft-mcp/weft/edge"
@@ -34,6 +35,7 @@ type reply struct {
 	cancel     context.CancelCauseFunc
 	mayStream  bool
 	mustStream bool
+	held       atomic.Int64 // its share of the budget for results
 
 	streaming  bool
 	inBurst    bool
@@ -44,7 +46,7 @@ type reply struct {
 }
 
 // newReply also returns the context for the edge. A modern client cancels by
-// disconnecting, and a legacy one must say so.
+// disconnecting, and a legacy one must say so. Close must follow.
 func (r *request) newReply() (*reply, context.Context) {
 	accept := strings.Join(r.Header["Accept"], ",")
 	out := &reply{request: r, mayStream: strings.Contains(accept, "text/event-stream"), cancel: func(error) {}}
@@ -56,6 +58,13 @@ func (r *request) newReply() (*reply, context.Context) {
 		ctx, out.cancel = context.WithCancelCause(ctx)
 	}
 	return out, ctx
+}
+
+func (out *reply) close() {
+	out.cancel(nil)
+	if held := out.held.Load(); held > 0 {
+		out.request.server.bodies.results.Release(held)
+	}
 }
 
 // Send implements edge.Sink.

@@ -49,7 +49,7 @@ func (r *request) post() {
 	}
 	isNew := r.caller.Session == nil
 	out, ctx := r.newReply()
-	defer out.cancel(nil)
+	defer out.close()
 	r.caller.Resumable = out.mayStream
 	if message.Method == protocol.MethodListen {
 		out.mayStream = true // It has no other form.
@@ -62,6 +62,7 @@ func (r *request) post() {
 		r.w.WriteHeader(http.StatusAccepted)
 		return
 	}
+	response = out.hold(message, response)
 	r.finish(ctx, out, response, r.statusOf(message, response))
 }
 
@@ -138,7 +139,7 @@ func (r *request) attach() error {
 func (r *request) get() {
 	err := r.attach()
 	out, ctx := r.newReply()
-	defer out.cancel(nil)
+	defer out.close()
 	out.mayStream, r.caller.Resumable = true, true
 	lastEventID := r.Header.Get(protocol.HeaderLastEventID)
 	if err != nil && protocol.AsError(err).Reason != protocol.Unavailable {
@@ -151,7 +152,7 @@ func (r *request) get() {
 		}
 		response, err := r.edge.Follow(ctx, &r.caller, lastEventID, out)
 		if response != nil {
-			r.finish(ctx, out, response, http.StatusOK)
+			r.finish(ctx, out, out.hold(protocol.NewRequest(response.ID, "", nil), response), http.StatusOK)
 			return
 		}
 		if err != nil && !out.streaming {

@@ -1,0 +1,26 @@
+package web
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/weft-mcp/weft/protocol"
+)
+
+func TestUnreadResultsAreBounded(t *testing.T) {
+	server := &Server{bodies: newBodyBudget()}
+	newReply := func() *reply { return &reply{request: &request{server: server}, cancel: func(error) {}} }
+	call := protocol.NewRequest([]byte("1"), protocol.MethodCallTool, nil)
+	large, small := call.Reply(protocol.ToolText(strings.Repeat("x", 4<<20))), call.Reply(nil)
+
+	slow, other := newReply(), newReply()
+	for range maxResultBytes / large.Size() {
+		assert.Same(t, large, slow.hold(call, large))
+	}
+	assert.Equal(t, string(protocol.TooLarge), other.hold(call, large).Meta().Text(protocol.MetaReason))
+	assert.Same(t, small, other.hold(call, small))
+	slow.close()
+	assert.Same(t, large, other.hold(call, large))
+}
