@@ -54,6 +54,12 @@ func (r *rig) echoSides(f fabric, revision string, size int) (baseline, weft wor
 		echoes(target{url: f.url + "/mcp", revision: revision}, "bench__echo", size)
 }
 
+// relaySides returns the legacy baseline, by itself and behind a relay.
+func (r *rig) relaySides() (baseline, relayed workload) {
+	url := r.baseline(legacy)
+	return echoes(target{url: url, revision: legacy}, "echo", 64), echoes(target{url: r.relay(url), revision: legacy}, "echo", 64)
+}
+
 func smallCalls(r *rig) {
 	f := r.fabric()
 	r.worker(f, "bench")
@@ -61,19 +67,28 @@ func smallCalls(r *rig) {
 	row("idle edge with its embedded bus", fmt.Sprintf("%.0f MB resident", idle), atMost(idle, 60, " MB"))
 	for _, revision := range []string{legacy, modern} {
 		baseline, weft := r.echoSides(f, revision, 64)
-		r.ratio("64 B, 64 connections, "+revision, 1.5, 64, baseline, weft)
+		before, after := r.ratio("64 B, 64 connections, "+revision, 1.5, 64, baseline, weft)
+		slower := float64(after.p99) / float64(before.p99)
+		row("its p99", fmt.Sprintf("%6.2f×", slower), atMost(slower, 1, "×"))
 	}
+	baseline, relayed := r.relaySides()
+	r.ratio("the baseline behind a byte relay", 0, 64, baseline, relayed)
 }
 
 func singleCalls(r *rig) {
 	f := r.fabric()
 	r.worker(f, "bench")
+	latency := func(label string, goal float64, baseline, subject workload) {
+		before, after := r.compare(1, baseline, subject)
+		slower := float64(after.p50) / float64(before.p50)
+		row(label, fmt.Sprintf("%6.2f×  %v  against %v", slower, after, before), atMost(slower, goal, "×"))
+	}
 	for _, revision := range []string{legacy, modern} {
 		baseline, weft := r.echoSides(f, revision, 64)
-		before, after := r.compare(1, baseline, weft)
-		slower := float64(after.p50) / float64(before.p50)
-		row("64 B, 1 connection, p50, "+revision, fmt.Sprintf("%6.2f×  %v  against %v", slower, after, before), atMost(slower, 1.5, "×"))
+		latency("64 B, 1 connection, p50, "+revision, 1.5, baseline, weft)
 	}
+	baseline, relayed := r.relaySides()
+	latency("the baseline behind a byte relay", 0, baseline, relayed)
 }
 
 func largeCalls(r *rig) {
