@@ -107,6 +107,7 @@ func Start(ctx context.Context, conn *bus.Conn, options Options) (_ *Edge, err e
 		return nil, err
 	}
 	e.group.Go(func() { e.sessions.Run(life) })
+	e.group.Go(func() { e.pins.Run(life) })
 	failed := make(chan error, 1)
 	e.group.Go(func() { failed <- e.catalog.Run(life) })
 	select {

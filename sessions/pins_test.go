@@ -1,0 +1,70 @@
+package sessions
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/bus/embedded"
+)
+
+func TestPinInUseOutlivesItsRecord(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	log := slog.New(slog.NewTextHandler(t.Output(), nil))
+	server, err := embedded.Start(ctx, embedded.Options{Listen: "127.0.0.1:0", Data: t.TempDir(), Log: log})
+	require.NoError(t, err)
+	defer server.Stop()
+	conn, err := bus.Dial(ctx, bus.Config{URL: server.URL(), Log: log})
+	require.NoError(t, err)
+	defer conn.NATS.Close()
+	edges, err := bus.JoinEdges(conn)
+	require.NoError(t, err)
+	pins, err := OpenPins(ctx, conn, edges)
+	require.NoError(t, err)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer cancel()
+	running.Go(func() { pins.Run(ctx) })
+
+	key := pinKey{"files", bus.Audience{User: "ada"}}
+	resolve := func(candidate string) string {
+		instance, err := pins.Resolve(ctx, key.Service, key.Audience, func(string) bool { return true }, candidate)
+		require.NoError(t, err)
+		return instance
+	}
+	stored := func() (string, uint64) {
+		instance, entry, err := pins.read(ctx, key)
+		assert.NoError(t, err)
+		return instance, entry.Revision
+	}
+	require.Equal(t, "first", resolve("first"))
+	_, written := stored()
+
+	pins.renew(ctx, key, time.Now())
+	_, revision := stored()
+	assert.Equal(t, written, revision, "a young pin is not written again")
+	pins.renew(ctx, key, time.Now().Add(2*renewAfter))
+	_, revision = stored()
+	assert.Greater(t, revision, written, "an old one is")
+
+	_, err = pins.kv.Put(ctx, key.inStore(), nil)
+	require.NoError(t, err)
+	pin, _ := pins.cache.Peek(key)
+	pin.recheckAt.Store(0)
+	assert.Equal(t, "first", resolve("second"))
+	require.Eventually(t, func() bool { instance, _ := stored(); return instance == "first" }, time.Minute, 10*time.Millisecond,
+		"use brings back a pin that the store has lost")
+
+	_, revision = stored()
+	require.NoError(t, pins.write(ctx, key, "moved", revision))
+	pins.renew(ctx, key, time.Now())
+	assert.Equal(t, "moved", resolve("second"), "a move is noticed without its news")
+}
