@@ -140,18 +140,19 @@ func (c *Conn) OnReconnect() (<-chan nats.Status, func()) {
 // Subscribe calls handle for each message, one at a time. The returned function
 // unsubscribes, and waits for a call of handle that is under way.
 func (c *Conn) Subscribe(subject string, handle nats.MsgHandler) (stop func(), err error) {
-	return c.subscribe(subject, "", handle)
+	_, stop, err = c.subscribe(subject, "", handle)
+	return stop, err
 }
 
 // subscribe shares the messages among the members of a queue group, if it names one.
-func (c *Conn) subscribe(subject, queue string, handle nats.MsgHandler) (stop func(), err error) {
-	sub, err := c.NATS.QueueSubscribe(subject, queue, handle)
+func (c *Conn) subscribe(subject, queue string, handle nats.MsgHandler) (sub *nats.Subscription, stop func(), err error) {
+	sub, err = c.NATS.QueueSubscribe(subject, queue, handle)
 	if err != nil {
-		return nil, fmt.Errorf("subscribing to %s: %w", subject, err)
+		return nil, nil, fmt.Errorf("subscribing to %s: %w", subject, err)
 	}
 	closed := make(chan struct{})
 	sub.SetClosedHandler(func(string) { close(closed) })
-	return func() {
+	return sub, func() {
 		// It fails only on a closed connection, whose subscriptions have ended already.
 		if sub.Unsubscribe() == nil {
 			<-closed

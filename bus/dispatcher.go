@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -31,8 +32,8 @@ const (
 	// maxOutage is how long a running call waits for this edge to get back on the bus.
 	maxOutage = 30 * time.Second
 	doneBatch = 128
-	// maxExchanges bounds calls, and apart from them watches, which last as long as their streams and would crowd calls out.
-	maxExchanges = 100_000
+	// maxCalls does not count watches.
+	maxCalls = 100_000
 )
 
 // Request is one call, as the edge hands it to the bus.
@@ -76,11 +77,16 @@ func (Discard) Idle() {}
 type Dispatcher struct {
 	conn        *Conn
 	edge        string
+	replies     *nats.Subscription
 	unsubscribe func()
+	// Watches counts the calls of MethodWatch.
+	Watches WatchCount
+	// gaps grows whenever replies to this edge may have been lost.
+	gaps atomic.Uint64
 
 	mu        sync.Mutex
 	exchanges map[string]*exchange // by the last token of the reply subject
-	watches   int                  // how many of the exchanges are watches
+	calls     int                  // how many of the exchanges are not watches
 	done      map[*Target][]string // calls to report with OpDone
 }
 
@@ -88,7 +94,7 @@ type Dispatcher struct {
 func NewDispatcher(conn *Conn, edge string) (*Dispatcher, error) {
 	d := &Dispatcher{conn: conn, edge: edge, exchanges: map[string]*exchange{}, done: map[*Target][]string{}}
 	var err error
-	d.unsubscribe, err = conn.Subscribe(conn.reply("*", edge, "*"), d.route)
+	d.replies, d.unsubscribe, err = conn.subscribe(conn.reply("*", edge, "*"), "", d.route)
 	return d, err
 }
 
@@ -107,6 +113,8 @@ func (d *Dispatcher) Run(ctx context.Context) {
 			if d.conn.NATS.IsConnected() {
 				connectedAt = now
 			}
+			dropped, _ := d.replies.Dropped() // It fails only on a closed connection.
+			d.gaps.Store(d.conn.NATS.Stats().Reconnects + uint64(max(dropped, 0)))
 			d.flushDone()
 			for _, x := range d.aged() {
 				x.tick(now.Sub(connectedAt) > maxOutage)
@@ -149,6 +157,13 @@ func (d *Dispatcher) route(msg *nats.Msg) {
 // Call sends a request to one instance, once, and returns its response. It fails
 // with a Refusal only if the request never started. When ctx ends, it cancels the call.
 func (d *Dispatcher) Call(ctx context.Context, to *Target, request Request, receiver Receiver) (*protocol.Message, error) {
+	isWatch := request.Message.Method == MethodWatch
+	if isWatch {
+		if !d.Watches.Add(request.Caller.User) {
+			return nil, Refusal{protocol.Overloaded}
+		}
+		defer d.Watches.Remove(request.Caller.User)
+	}
 	id := NewID()
 	x := d.newExchange(to, id, id, request.Lease)
 	if request.Claim != nil {
@@ -158,7 +173,7 @@ func (d *Dispatcher) Call(ctx context.Context, to *Target, request Request, rece
 	if deadline, ok := ctx.Deadline(); ok {
 		header.Timeout = max(1, time.Until(deadline).Milliseconds())
 	}
-	if x.isWatch = request.Message.Method == MethodWatch; !x.isWatch {
+	if x.isWatch = isWatch; !isWatch {
 		defer to.end(to.begin())
 	}
 	return x.run(ctx, receiver, func() error { return x.sendRequest(&header, request.Message) })
@@ -179,11 +194,11 @@ func (d *Dispatcher) Resume(ctx context.Context, to *Target, from Ref, owner Aud
 func (d *Dispatcher) register(x *exchange) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if x.isWatch && d.watches >= maxExchanges || !x.isWatch && len(d.exchanges)-d.watches >= maxExchanges {
-		return false
-	}
-	if x.isWatch {
-		d.watches++
+	if !x.isWatch {
+		if d.calls >= maxCalls {
+			return false
+		}
+		d.calls++
 	}
 	d.exchanges[x.token] = x
 	return true
@@ -193,8 +208,8 @@ func (d *Dispatcher) register(x *exchange) bool {
 func (d *Dispatcher) release(x *exchange, answered bool) {
 	var batch []string
 	d.mu.Lock()
-	if x.isWatch && d.exchanges[x.token] == x {
-		d.watches--
+	if !x.isWatch && d.exchanges[x.token] == x {
+		d.calls--
 	}
 	delete(d.exchanges, x.token)
 	if answered && x.to.Control {

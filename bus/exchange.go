@@ -45,6 +45,7 @@ type exchange struct {
 	seconds  int
 	idle     bool
 	failure  error
+	doubt    doubt
 
 	// Only the goroutine in run uses the rest.
 	upload                     []byte
@@ -56,7 +57,7 @@ type exchange struct {
 func (d *Dispatcher) newExchange(to *Target, call, token string, lease time.Duration) *exchange {
 	return &exchange{
 		dispatcher: d, to: to, call: call, token: token, reply: d.conn.reply(to.Service, d.edge, token),
-		beat: to.Clock.Load(), lease: int(lease / time.Second), wake: make(chan struct{}, 1),
+		beat: to.Clock.Load(), lease: int(lease / time.Second), wake: make(chan struct{}, 1), doubt: doubt{gaps: d.gapsWith(to)},
 	}
 }
 
@@ -132,7 +133,7 @@ func (x *exchange) accept(frame Frame) {
 	switch {
 	case frame.State == noResponders:
 		// It proves something only about the call itself, not about a later poll.
-		if x.seconds > 0 || x.heard || x.resuming != nil {
+		if x.to.Control && x.seconds > 0 || x.heard || x.resuming != nil {
 			return
 		}
 		frame = Frame{State: Refused}
@@ -145,6 +146,7 @@ func (x *exchange) accept(frame Frame) {
 		x.received++
 		x.heard, x.resuming, frame.Seq = true, nil, x.received
 	}
+	x.doubt.hearFrame()
 	if x.queued > maxQueued {
 		x.failure = errors.New("the worker sent more than the client could take")
 	} else {
@@ -168,6 +170,10 @@ func (x *exchange) tick(cutOff bool) {
 	x.idle = true
 	if cutOff && !x.claim.IsHeld() {
 		x.failure = fmt.Errorf("this edge has been cut off from the bus for %v", maxOutage)
+	}
+	// A watch that has begun waits for no reply.
+	if awaitsReply := !x.isWatch || !x.heard; !x.to.Control && awaitsReply && x.doubt.tick(x.dispatcher.gapsWith(x.to)) {
+		x.failure = errReplyLost
 	}
 	// After its first seconds, a long call polls only as often as its lease needs.
 	due := x.seconds <= 10 || x.seconds%min(max(x.lease/5, 1), 3) == 0

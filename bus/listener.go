@@ -140,7 +140,7 @@ func (c *Conn) Listen(serve func(client string, greeting []byte, pipe *Pipe)) (*
 	if l.stopOwn, err = c.Subscribe(c.Up("*", "*", l.ID), l.receive); err != nil {
 		return nil, err
 	}
-	stopShared, err := c.subscribe(c.Up("*", "*", AnyEdge), "edges", l.receive)
+	_, stopShared, err := c.subscribe(c.Up("*", "*", AnyEdge), "edges", l.receive)
 	if err != nil {
 		l.stopOwn()
 		return nil, err

@@ -28,6 +28,8 @@ type Beat struct {
 	Capacity int `json:"capacity,omitempty"`
 	// Control declares that the instance obeys its control subject.
 	Control bool `json:"control,omitempty"`
+	// Reconnects counts how often an instance without controls has lost its connection, and perhaps replies with it.
+	Reconnects uint64 `json:"reconnects,omitempty"`
 	// Problem says, for people, why the instance cannot serve.
 	Problem string `json:"problem,omitempty"`
 	Phase   Phase  `json:"phase,omitempty"`

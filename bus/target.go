@@ -10,6 +10,8 @@ const (
 	slowStep = 25 * time.Millisecond
 	// slownessHalfLife lets an instance that was avoided for being slow be tried again.
 	slownessHalfLife = 2 * time.Second
+	// lostBeatGap is the step of an instance's own clock that shows a missing beat. A beat that the bus only delays makes none.
+	lostBeatGap = 2*BeatInterval - 100*time.Millisecond
 )
 
 // Target is an instance that calls can go to. Its owner keeps it current.
@@ -25,12 +27,23 @@ type Target struct {
 	latency                     atomic.Int64 // a moving average, in nanoseconds
 	measured                    atomic.Int64 // Clock when latency was last set
 	lost                        atomic.Bool
-	settled                     bool // written before lost
+	settled                     bool          // written before lost
+	gaps                        atomic.Uint64 // grows whenever messages of the instance may have been lost
+	reconnects                  uint64        // of the last beat
 }
 
 // NewTarget returns a target for an instance that was just heard.
 func (c *Conn) NewTarget(at Address, control bool) *Target {
 	return &Target{Address: at, Control: control, callSubject: c.Call(at), controlSubject: c.Control(at)}
+}
+
+// Hear takes each beat of the instance, from one goroutine.
+func (t *Target) Hear(beat *Beat) {
+	last := t.Clock.Swap(beat.Clock)
+	if last != 0 && beat.Clock-last >= lostBeatGap.Milliseconds() || beat.Reconnects != t.reconnects {
+		t.gaps.Add(1)
+	}
+	t.reconnects = beat.Reconnects
 }
 
 // Load returns how many of this edge's calls the instance has.

@@ -44,7 +44,7 @@ func (c *Catalog) hear(ctx context.Context, from bus.Address, beat bus.Beat) {
 		in = &instance{target: c.conn.NewTarget(from, beat.Control), changes: beat.Changes}
 		s.instances[from.Instance], c.dirty[s], c.lastNews = in, true, c.now
 	}
-	in.target.Clock.Store(beat.Clock)
+	in.target.Hear(&beat)
 	beat.Clock, in.heard, in.outdated = 0, c.now, false
 	if beat != in.beat || in.quiet {
 		in.beat, in.quiet, c.dirty[s] = beat, false, true

@@ -65,8 +65,13 @@ func (w *watches) reconcile(ctx context.Context, v view, subscriptions []session
 		}
 	}
 	started := map[watchKey]*watch{}
+	refused = map[sessions.Subscription]bool{}
 	for key := range wanted {
-		if w.running[key] == nil {
+		switch {
+		case w.running[key] != nil:
+		case !v.dispatcher.Watches.HasRoom(v.caller.Identity.User):
+			refused[key.Subscription] = true // The next pass tries again, so no goroutine need wait for room.
+		default:
 			watchCtx, stop := context.WithCancel(ctx)
 			next, caller := &watch{stop: stop, started: make(chan bool, 1)}, *v.caller
 			w.running[key], started[key] = next, next
@@ -75,7 +80,6 @@ func (w *watches) reconcile(ctx context.Context, v view, subscriptions []session
 	}
 	patience, cancel := context.WithTimeout(ctx, watchStartWait)
 	defer cancel()
-	refused = map[sessions.Subscription]bool{}
 	for key, next := range started {
 		select {
 		case accepted := <-next.started:

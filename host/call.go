@@ -141,10 +141,10 @@ func (c *call) admitAndServe(ctx context.Context, request *protocol.Message) (*p
 			}
 			defer c.in.gate.leave()
 		} else if request.Method == bus.MethodWatch {
-			defer c.in.watches.Add(-1)
-			if c.in.watches.Add(1) > maxWatches {
+			if !c.in.watches.Add(c.header.User) {
 				return nil, bus.Refusal{Reason: protocol.Overloaded}
 			}
+			defer c.in.watches.Remove(c.header.User)
 		}
 	}
 	if !c.begin() {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -60,7 +59,7 @@ type instance struct {
 	presence *presence
 	gate     *gate
 	ledger   *ledger
-	watches  atomic.Int32
+	watches  bus.WatchCount
 	cancels  cancels
 	monitor  Monitor // or nil
 

@@ -14,9 +14,8 @@ import (
 const (
 	// keepSeconds is how long a finished call's frames wait for an edge or a client.
 	keepSeconds = 60
-	maxCalls    = 200_000
-	// maxWatches leaves room for calls, since watches last as long as their streams.
-	maxWatches = maxCalls / 2
+	// maxCalls counts watches too, and leaves as much room for all else.
+	maxCalls = 2 * bus.MaxWatches
 	// maxHeldBytes bounds the requests and frames of all calls; past it, new calls are refused.
 	maxHeldBytes = 1 << 30
 	// maxKept bounds the delivered calls that stay for a client that may resume.

@@ -9,10 +9,15 @@ import (
 	"github.com/weft-mcp/weft/protocol"
 )
 
-func TestWatchesPastTheLimitAreRefused(t *testing.T) {
+func TestWatchesPastAUsersShareAreRefused(t *testing.T) {
 	in := &instance{calls: t.Context()}
-	in.watches.Store(maxWatches)
-	_, err := in.newCall("").admitAndServe(t.Context(), protocol.NewRequest([]byte("1"), bus.MethodWatch, nil))
+	for range bus.MaxWatches / 2 {
+		in.watches.Add("greedy")
+	}
+	c := in.newCall("")
+	c.header.User = "greedy"
+	_, err := c.admitAndServe(t.Context(), protocol.NewRequest([]byte("1"), bus.MethodWatch, nil))
 	assert.Equal(t, bus.Refusal{Reason: protocol.Overloaded}, err)
-	assert.EqualValues(t, maxWatches, in.watches.Load())
+	assert.False(t, in.watches.HasRoom("greedy"), "a refused watch frees no room")
+	assert.True(t, in.watches.HasRoom("ada"))
 }

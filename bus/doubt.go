@@ -1,0 +1,35 @@
+package bus
+
+import "fmt"
+
+// doubtSeconds is how long a call in doubt waits for a word from its worker.
+const doubtSeconds = 30
+
+var errReplyLost = fmt.Errorf("the bus may have lost the reply, and the worker has said nothing of the call for %d s since", doubtSeconds)
+
+// doubt decides when to give up on a worker without controls, which cannot be asked for a reply again.
+// Silence alone proves nothing, so a call waits for ever unless the bus shows a gap while it runs.
+type doubt struct {
+	gaps    uint64 // Dispatcher.gapsWith at the last look
+	seconds int    // since the first gap that no frame has followed, or 0
+}
+
+// gapsWith grows whenever a message between this edge and the instance may have been lost.
+func (d *Dispatcher) gapsWith(to *Target) uint64 { return d.gaps.Load() + to.gaps.Load() }
+
+// tick runs once a second, and reports whether the call is to be given up.
+func (d *doubt) tick(gaps uint64) bool {
+	if d.seconds > 0 || gaps != d.gaps {
+		d.seconds++
+	}
+	d.gaps = gaps
+	return d.seconds > doubtSeconds
+}
+
+// hearFrame ends the doubt, since the reply comes after every other frame.
+// A frame that comes right after the gap was seen may be older than it, and proves nothing.
+func (d *doubt) hearFrame() {
+	if d.seconds > 1 {
+		d.seconds = 0
+	}
+}
