@@ -46,6 +46,15 @@ func TestStartOrderDoesNotMatter(t *testing.T) {
 	assert.Contains(t, refused.Output(), "Authorization Violation")
 }
 
+func TestWorkerPassesOverTheURLThatIsSetForTheWeftCommand(t *testing.T) {
+	t.Parallel()
+	f := testbed.NewFabric(t)
+	cmd := testbed.Command(t, testbed.WorkerProgram, "--nats", f.NATS, "--name", "fx", "--", testbed.Program(t, testbed.FixtureProgram))
+	cmd.Env = append(cmd.Env, "WEFT_URL="+f.Edge().URL)
+	testbed.Start(t, cmd)
+	testbed.Connect(t, f.Edge().URL+"/mcp", testbed.Modern, nil).AwaitTool("fx__echo")
+}
+
 func TestEdgeNamesWhyItCannotStart(t *testing.T) {
 	t.Parallel()
 	data := t.TempDir()

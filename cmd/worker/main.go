@@ -51,6 +51,11 @@ func (f *flags) sources() ([]source, error) {
 }
 
 func (f *flags) Serve(ctx context.Context, log *slog.Logger) error {
+	// WEFT_URL also tells the weft command where an edge is, so it yields to anything else that there is to host.
+	hasCommand := f.Name != "" && len(f.Command) > 0
+	if f.URL == os.Getenv("WEFT_URL") && (hasCommand || f.Name == "" && f.Servers+f.MQTT != "") {
+		f.URL = ""
+	}
 	if f.isLogin() {
 		return f.login(ctx)
 	}
