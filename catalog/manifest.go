@@ -33,6 +33,16 @@ type Manifest struct {
 	raw []byte
 }
 
+// Queues reports whether tasks can wait for the service, which then stays listed with no instance.
+func (m *Manifest) Queues() bool {
+	for _, mode := range m.Tasks {
+		if mode.IsImmediate() {
+			return true
+		}
+	}
+	return false
+}
+
 // Listing is what a service shows to the clients of one era.
 type Listing struct {
 	// Hello is the result of that era's handshake.

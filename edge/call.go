@@ -47,7 +47,7 @@ func (v view) call(ctx context.Context, request *protocol.Message, sink Sink) (*
 
 // send forwards a client's own request. A retry goes to the instance that its requestState names.
 func (v view) send(ctx context.Context, to route, request *protocol.Message, sink Sink) (*protocol.Message, error) {
-	if err := v.admit(request); err != nil {
+	if err := v.takeRate(request); err != nil {
 		return nil, err
 	}
 	if to.service == protocol.ManagerService {
@@ -75,24 +75,7 @@ func (v view) send(ctx context.Context, to route, request *protocol.Message, sin
 	return v.vetOrAbandon(ctx, to.service, response)
 }
 
-func (v view) vetOrAbandon(ctx context.Context, service string, response *protocol.Message) (*protocol.Message, error) {
-	vetted, err := v.vetQuestions(ctx, service, response)
-	if err != nil {
-		v.abandon(ctx, service, response.Text("requestState"))
-	}
-	return vetted, err
-}
-
-// abandon frees a call that its worker has parked for a question which the client will never get.
-func (v view) abandon(ctx context.Context, service, state string) {
-	if ref, ok := bus.ParseRef(state); ok && ref.Service == service {
-		ctx, cancel := context.WithTimeout(ctx, notificationTimeout)
-		defer cancel()
-		notification := protocol.NewRequest(nil, bus.NotifyAbandon, protocol.Object(nil).WithText("requestState", state))
-		_ = v.deliver(ctx, v.caller, route{service: service, instance: ref.Instance}, notification) // Otherwise it expires.
-	}
-}
-
+// callNamed serves tools/call and prompts/get.
 func (v view) callNamed(ctx context.Context, kind protocol.Kind, request *protocol.Message, sink Sink) (*protocol.Message, error) {
 	entry, err := v.resolveName(ctx, kind, request.Text("name"))
 	if err != nil {
@@ -108,6 +91,7 @@ func (v view) callNamed(ctx context.Context, kind protocol.Kind, request *protoc
 	return v.callEntry(ctx, entry, request, sink)
 }
 
+// callEntry sends the request under the server's own name for the entry.
 func (v view) callEntry(ctx context.Context, entry *catalog.Entry, request *protocol.Message, sink Sink) (*protocol.Message, error) {
 	if request.Text("name") != entry.Name {
 		request = request.WithParams(request.Params.WithText("name", entry.Name))

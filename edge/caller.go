@@ -1,9 +1,6 @@
 package edge
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"net/http"
 
 	"github.com/weft-mcp/weft/bus"
@@ -50,72 +47,6 @@ type Caller struct {
 	chain []string
 }
 
-// Sink takes what a client gets before its response. Handle and Follow call it
-// from one goroutine at a time, and never after they return.
-// One that gains from writing several messages at once also implements bus.Burster.
-type Sink interface {
-	// Send passes on a notification or a question. With a nil message it says that
-	// more will come later; eventID, if not empty, is where to resume from.
-	Send(eventID string, message *protocol.Message) error
-	// Idle is called every few seconds, so that the transport can keep the connection alive.
-	Idle()
-}
-
-// ErrCannotStream is how Sink.Send says that the client will never see the
-// message. The edge then declines a question for it, so the call does not hang.
-var ErrCannotStream = errors.New("the client accepts only a plain JSON response")
-
-// ErrDetached is the cause to end the context of Handle or Follow with that leaves
-// a resumable call running, so that its client can go on at another edge.
-var ErrDetached = bus.ErrDetached
-
-// noSink is the Sink of the edge's own calls.
-type noSink struct{}
-
-func (noSink) Send(string, *protocol.Message) error { return ErrCannotStream }
-func (noSink) Idle()                                {}
-
-var errSessionEnded = protocol.Errorf(protocol.CodeNoSession, "this session has ended or never began; send initialize to start a new one")
-
-// errOthersSession reads like errSessionEnded to the client. Only the record tells them apart.
-var errOthersSession = fmt.Errorf("%w", errSessionEnded)
-
-// Attach sets the caller's session. It fails with protocol.CodeNoSession if the
-// session certainly is not this caller's, and as unavailable if the store cannot say.
-func (e *Edge) Attach(ctx context.Context, caller *Caller, sessionID string) error {
-	session, err := e.sessions.Get(ctx, sessionID)
-	if err != nil {
-		return storeFailure(err)
-	}
-	if session.User != caller.Identity.User {
-		return errOthersSession
-	}
-	if session.Endpoint != caller.Endpoint.String() {
-		return errSessionEnded
-	}
-	caller.Session, caller.client = session, session.Client
-	return nil
-}
-
-// EndSession ends the caller's session on every edge, with its calls and streams.
-func (e *Edge) EndSession(ctx context.Context, caller *Caller) error {
-	if err := e.sessions.End(ctx, caller.Session.ID); err != nil {
-		return storeFailure(err)
-	}
-	e.cancel(caller.Session.ID, nil)
-	return nil
-}
-
-func storeFailure(err error) error {
-	if _, isCoded := errors.AsType[*protocol.Error](err); isCoded || err == nil {
-		return err
-	}
-	if errors.Is(err, sessions.ErrEnded) {
-		return errSessionEnded
-	}
-	return protocol.Failuref(protocol.Unavailable, "the request needs the session store, and %v; try again shortly", err)
-}
-
 func (c *Caller) audience() bus.Audience {
 	if c.Session == nil {
 		return bus.Audience{User: c.Identity.User}
@@ -132,3 +63,23 @@ func (c *Caller) onBus() bus.Caller {
 }
 
 func (c *Caller) era() protocol.Era { return c.client.Era() }
+
+func (c *Caller) isInner() bool { return len(c.chain) > 0 }
+
+// introduce finds what the client says about itself, if no session holds that.
+func (c *Caller) introduce(request *protocol.Message) (err error) {
+	meta := request.Meta()
+	claimsModern := meta != nil && protocol.EraOf(meta.Text(protocol.MetaRevision)) == protocol.Modern
+	switch {
+	case c.Session != nil && claimsModern:
+		// The server would take the request for a modern one, and the edge for a legacy one.
+		return protocol.Errorf(protocol.CodeInvalidRequest, "the request names a newer revision than its session, which has %s", c.client.Revision)
+	case request.Method == protocol.MethodInitialize && !claimsModern:
+		c.client, err = protocol.LegacyClient(request.Params)
+	case c.Session == nil:
+		if c.client, err = protocol.ModernClient(meta); err == nil && !claimsModern {
+			err = protocol.Errorf(protocol.CodeInvalidRequest, "revision %s needs a session; send initialize first", c.client.Revision)
+		}
+	}
+	return err
+}

@@ -47,7 +47,7 @@ func (v view) callCompressed(ctx context.Context, request *protocol.Message, sin
 		}
 		return v.callEntry(ctx, entry, request.WithParams(params), sink)
 	case compress.SearchTools, compress.ListTools, compress.GetToolSchema:
-		if err := v.admit(request); err != nil {
+		if err := v.takeRate(request); err != nil {
 			return nil, err
 		}
 		text, err := v.lookUp(ctx, name, request.Params.Object("arguments"))

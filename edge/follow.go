@@ -128,7 +128,7 @@ func (v view) watchAll(ctx context.Context, s *stream, uris [][]byte) (resources
 func (v view) subscribe(ctx context.Context, request *protocol.Message) error {
 	resource, err := v.resolveURI(ctx, request.Text("uri"))
 	if err == nil {
-		err = v.admit(request)
+		err = v.takeRate(request)
 	}
 	if err != nil {
 		return err

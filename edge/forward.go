@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/catalog"
+	"github.com/weft-mcp/weft/internal/tracing"
 	"github.com/weft-mcp/weft/policy"
 	"github.com/weft-mcp/weft/protocol"
 )
@@ -96,6 +98,14 @@ func (e *Edge) forward(ctx context.Context, caller *Caller, to route, request *p
 			return nil, tried.explain(err)
 		}
 	}
+}
+
+// attempt sends a request to one instance, once.
+func (e *Edge) attempt(ctx context.Context, to *bus.Target, call bus.Request, receiver bus.Receiver) (*protocol.Message, error) {
+	if tracing.On() && !strings.HasPrefix(call.Message.Method, bus.MethodPrefix) {
+		return e.attemptInSpan(ctx, to, call, receiver)
+	}
+	return e.dispatcher.Call(ctx, to, call, receiver)
 }
 
 // note records a failed attempt. It returns an error if there must be no other.

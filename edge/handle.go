@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/internal/tracing"
 	"github.com/weft-mcp/weft/protocol"
-	"github.com/weft-mcp/weft/sessions"
 )
 
 // Handle takes one message from a client, and returns the one response to a
@@ -27,7 +27,13 @@ func (e *Edge) Handle(ctx context.Context, caller *Caller, message *protocol.Mes
 		}
 		return nil
 	}
-	response, err := e.handleTraced(ctx, caller, message, sink)
+	var response *protocol.Message
+	var err error
+	if tracing.On() {
+		response, err = e.handleInSpan(ctx, caller, message, sink)
+	} else {
+		response, err = e.handleRequest(ctx, caller, message, sink)
+	}
 	e.finished(ctx, began, caller, message, response, err)
 	if err != nil {
 		response = message.Fail(err)
@@ -43,6 +49,7 @@ var (
 	modernOnly = []string{protocol.MethodDiscover, protocol.MethodListen}
 )
 
+// handleRequest answers what the edge can by itself, and leaves the rest to view.call.
 func (e *Edge) handleRequest(ctx context.Context, caller *Caller, request *protocol.Message, sink Sink) (*protocol.Message, error) {
 	if err := caller.renew(e.Policy()); err != nil {
 		return nil, err
@@ -88,34 +95,6 @@ func (e *Edge) handleRequest(ctx context.Context, caller *Caller, request *proto
 		return request.Reply(page), err
 	}
 	return v.call(ctx, request, sink)
-}
-
-// introduce finds what the client says about itself, if no session holds that.
-func (c *Caller) introduce(request *protocol.Message) (err error) {
-	meta := request.Meta()
-	claimsModern := meta != nil && protocol.EraOf(meta.Text(protocol.MetaRevision)) == protocol.Modern
-	switch {
-	case c.Session != nil && claimsModern:
-		// The server would take the request for a modern one, and the edge for a legacy one.
-		return protocol.Errorf(protocol.CodeInvalidRequest, "the request names a newer revision than its session, which has %s", c.client.Revision)
-	case request.Method == protocol.MethodInitialize && !claimsModern:
-		c.client, err = protocol.LegacyClient(request.Params)
-	case c.Session == nil:
-		if c.client, err = protocol.ModernClient(meta); err == nil && !claimsModern {
-			err = protocol.Errorf(protocol.CodeInvalidRequest, "revision %s needs a session; send initialize first", c.client.Revision)
-		}
-	}
-	return err
-}
-
-func (e *Edge) setLogLevel(ctx context.Context, caller *Caller, level string) error {
-	if err := protocol.CheckLogLevel(level); err != nil {
-		return err
-	}
-	return storeFailure(e.sessions.Update(ctx, caller.Session.ID, func(s *sessions.Session) error {
-		s.LogLevel = level
-		return nil
-	}))
 }
 
 func (e *Edge) handleOneWay(ctx context.Context, caller *Caller, message *protocol.Message) error {

@@ -7,7 +7,6 @@ import (
 
 	"github.com/weft-mcp/weft/internal/version"
 	"github.com/weft-mcp/weft/protocol"
-	"github.com/weft-mcp/weft/sessions"
 )
 
 // mergedCapabilities has everything, because services come and go during a session.
@@ -16,22 +15,6 @@ const mergedCapabilities = `{"tools":{"listChanged":true},"prompts":{"listChange
 
 // maxInstructions bounds what a merged endpoint puts into a model's context.
 const maxInstructions = 32 << 10
-
-func (v view) initialize(ctx context.Context, request *protocol.Message) (*protocol.Message, error) {
-	session := &sessions.Session{
-		User: v.caller.Identity.User, Endpoint: v.caller.Endpoint.String(), Client: v.caller.client, Catalog: v.state().String(),
-		Counted: v.caller.maxSessions() > 0,
-	}
-	// The session must not keep the request's buffer alive.
-	session.Info, session.Capabilities = protocol.Marshal(session.Info), protocol.Marshal(session.Capabilities)
-	if err := v.sessions.Create(ctx, session); err != nil {
-		return nil, storeFailure(err)
-	}
-	if v.caller.Session = session; session.Counted {
-		v.capSessions(ctx, v.caller)
-	}
-	return request.Reply(v.hello(ctx).WithText("protocolVersion", session.Revision)), nil
-}
 
 // hello returns the result of the caller's handshake, less a legacy one's revision.
 func (v view) hello(ctx context.Context) protocol.Object {

@@ -42,8 +42,8 @@ func (e *Edge) capSessions(ctx context.Context, caller *Caller) {
 	}
 }
 
-// admit counts a call against the caller's rate.
-func (v view) admit(request *protocol.Message) error {
+// takeRate counts a call against the caller's rate.
+func (v view) takeRate(request *protocol.Message) error {
 	rate := v.rights.Limits.Rate
 	wait := v.rates.Take(v.caller.Identity.User, "calls", rate)
 	switch {

@@ -1,9 +1,10 @@
 package edge
 
-// What the admin API and the metrics need of an edge. None of it asks the rules.
+// What the program, the admin API and the metrics need of an edge. None of it asks the rules.
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/weft-mcp/weft/bus"
@@ -68,3 +69,18 @@ func (e *Edge) StreamCount() int {
 
 // Observe shows the observers a request that did not pass through Handle.
 func (e *Edge) Observe(record Record) { e.observe(record) }
+
+// AwaitServers returns when no service is waiting for its first server to start, or when ctx ends.
+func (e *Edge) AwaitServers(ctx context.Context) {
+	isStarting := func(service *catalog.Service) bool {
+		return service.Manifest == nil && slices.ContainsFunc(service.Instances, func(in catalog.Instance) bool { return in.Problem == "" })
+	}
+	e.catalog.Sync(ctx)
+	for snapshot := e.catalog.Snapshot(); slices.ContainsFunc(snapshot.Services, isStarting); snapshot = e.catalog.Snapshot() {
+		select {
+		case <-snapshot.Replaced():
+		case <-ctx.Done():
+			return
+		}
+	}
+}

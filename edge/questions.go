@@ -8,13 +8,11 @@ import (
 	"github.com/weft-mcp/weft/protocol"
 )
 
-const methodSample = "sampling/createMessage"
-
 // boundSampling returns a server's request for the caller's model, cut to the
 // caller's limits, or why it must not be made. Other questions pass.
 func (e *Edge) boundSampling(caller *Caller, service, method string, params protocol.Object) (protocol.Object, error) {
 	limits := &caller.Identity.Rights().Limits
-	if method != methodSample {
+	if method != protocol.MethodSample {
 		return params, nil
 	}
 	if limits.NoSampling {
@@ -45,7 +43,7 @@ func ambiguous(service string, err error) error {
 // vetQuestions applies the caller's limits to an input_required result, and notes whose its requestState is.
 func (v view) vetQuestions(ctx context.Context, service string, response *protocol.Message) (*protocol.Message, error) {
 	boundsSampling := v.rights.Limits.BoundsSampling()
-	if !boundsSampling && !v.rules.RequiresAuth() || v.caller.era() == protocol.Legacy || response.Result.Text("resultType") != "input_required" {
+	if !boundsSampling && !v.rules.RequiresAuth() || v.caller.era() == protocol.Legacy || !response.NeedsInput() {
 		return response, nil
 	}
 	if questions := response.Result.Object("inputRequests"); boundsSampling && questions != nil {
@@ -90,4 +88,23 @@ func (v view) checkState(ctx context.Context, service, state string) error {
 	}
 	v.caller.subject.refusal = Denied
 	return protocol.Errorf(protocol.CodeInvalidParams, "the requestState is too old, or was not given to you; start again without it")
+}
+
+// vetOrAbandon is vetQuestions, and frees the call whose questions it refuses.
+func (v view) vetOrAbandon(ctx context.Context, service string, response *protocol.Message) (*protocol.Message, error) {
+	vetted, err := v.vetQuestions(ctx, service, response)
+	if err != nil {
+		v.abandon(ctx, service, response.Text("requestState"))
+	}
+	return vetted, err
+}
+
+// abandon frees a call that its worker has parked for a question which the client will never get.
+func (v view) abandon(ctx context.Context, service, state string) {
+	if ref, ok := bus.ParseRef(state); ok && ref.Service == service {
+		ctx, cancel := context.WithTimeout(ctx, notificationTimeout)
+		defer cancel()
+		notification := protocol.NewRequest(nil, bus.NotifyAbandon, protocol.Object(nil).WithText("requestState", state))
+		_ = v.deliver(ctx, v.caller, route{service: service, instance: ref.Instance}, notification) // Otherwise it expires.
+	}
 }

@@ -3,18 +3,14 @@ package edge
 import (
 	"context"
 	"errors"
-	"strings"
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/internal/tracing"
 	"github.com/weft-mcp/weft/protocol"
 )
 
-// handleTraced is handleRequest, in a span if the program traces.
-func (e *Edge) handleTraced(ctx context.Context, caller *Caller, request *protocol.Message, sink Sink) (*protocol.Message, error) {
-	if !tracing.On() {
-		return e.handleRequest(ctx, caller, request, sink)
-	}
+// handleInSpan is handleRequest for a program that traces.
+func (e *Edge) handleInSpan(ctx context.Context, caller *Caller, request *protocol.Message, sink Sink) (*protocol.Message, error) {
 	ctx, span := tracing.Receive(ctx, request, caller.Header)
 	response, err := e.handleRequest(ctx, caller, request, sink)
 	span.SetCaller(caller.Identity.User, caller.audience().Session, caller.client.Revision)
@@ -24,11 +20,8 @@ func (e *Edge) handleTraced(ctx context.Context, caller *Caller, request *protoc
 	return response, err
 }
 
-// attempt sends a request to one instance, in a span of its own if the program traces.
-func (e *Edge) attempt(ctx context.Context, to *bus.Target, call bus.Request, receiver bus.Receiver) (*protocol.Message, error) {
-	if !tracing.On() || strings.HasPrefix(call.Message.Method, bus.MethodPrefix) {
-		return e.dispatcher.Call(ctx, to, call, receiver)
-	}
+// attemptInSpan is attempt for a program that traces.
+func (e *Edge) attemptInSpan(ctx context.Context, to *bus.Target, call bus.Request, receiver bus.Receiver) (*protocol.Message, error) {
 	ctx, span := tracing.Send(ctx, call.Message)
 	span.Set("weft.service", to.Service)
 	span.Set("weft.instance", to.Instance)

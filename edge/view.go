@@ -97,8 +97,6 @@ func (v view) noService(name string) error {
 	return protocol.Errorf(protocol.CodeNoEndpoint, "there is no service %.80q%s", name, suggest(name, names))
 }
 
-func (c *Caller) isInner() bool { return len(c.chain) > 0 }
-
 func (v view) isMerged() bool { return v.caller.Endpoint.Service == "" }
 
 // service returns the service of that name if it is in view, or nil.

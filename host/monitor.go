@@ -64,12 +64,14 @@ func (in *instance) status() Status {
 	}
 }
 
-// serveObserved is admitAndServe, with a span and a report to the monitor where there are such.
+// observes reports whether a request gets a span, or a report to the monitor.
+func (in *instance) observes(request *protocol.Message) bool {
+	return (in.monitor != nil || tracing.On()) && !strings.HasPrefix(request.Method, bus.MethodPrefix)
+}
+
+// serveObserved is admitAndServe for a request that the instance observes.
 func (c *call) serveObserved(request *protocol.Message) (*protocol.Message, error) {
 	ctx, monitor, traces := c.ctx, c.in.monitor, tracing.On()
-	if monitor == nil && !traces || strings.HasPrefix(request.Method, bus.MethodPrefix) {
-		return c.admitAndServe(ctx, request)
-	}
 	began := time.Now()
 	var span tracing.Span
 	if traces {

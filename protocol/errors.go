@@ -31,7 +31,7 @@ const (
 // Reason says why the fabric, rather than a server, failed a call.
 type Reason string
 
-// The reasons. Only Unavailable, Overloaded and RateLimited promise that the call never ran.
+// The reasons. Only Unavailable, Overloaded, RateLimited and StateLost promise that the call never ran.
 const (
 	Unavailable    Reason = "unavailable"
 	OutcomeUnknown Reason = "outcome_unknown"

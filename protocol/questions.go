@@ -29,4 +29,4 @@ func (c *Client) TakesQuestions() bool {
 }
 
 // NeedsInput reports whether a response is a modern server's input_required.
-func (m *Message) NeedsInput() bool { return m.Text("resultType") == "input_required" }
+func (m *Message) NeedsInput() bool { return m.Text("resultType") == OutcomeInputRequired }
