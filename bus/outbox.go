@@ -1,6 +1,9 @@
 package bus
 
-import "slices"
+import (
+	"bytes"
+	"slices"
+)
 
 // maxBacklog is how far a sender may run ahead of its reader.
 const maxBacklog = 8 << 20
@@ -43,7 +46,7 @@ func (o *Outbox) totalAt(seq int) int {
 	return o.frames[seq-o.dropped-1].total
 }
 
-// Add appends a message, which has no line break, in frames of at most chunkSize, after dropping
+// Add appends a message in frames of at most chunkSize, after dropping
 // acknowledged ones until no more than keep bytes of them remain.
 func (o *Outbox) Add(message []byte, chunkSize, keep int) {
 	o.trim(keep)
@@ -78,7 +81,10 @@ func (o *Outbox) Next() (Frame, bool) {
 func (o *Outbox) NextPacked(limit int) (Frame, bool) {
 	frame, ok := o.Next()
 	for ok && frame.More == 0 && o.HasUnsent() {
-		if next := o.frames[o.sent-o.dropped]; next.more > 0 || len(frame.Data)+1+len(next.data) > limit {
+		if next := o.frames[o.sent-o.dropped]; next.more > 0 || len(frame.Data)+1+len(next.data) > limit || !isLine(next.data) {
+			break
+		}
+		if frame.State != Packed && !isLine(frame.Data) {
 			break
 		}
 		next, isOpen := o.Next()
@@ -92,6 +98,9 @@ func (o *Outbox) NextPacked(limit int) (Frame, bool) {
 	}
 	return frame, ok
 }
+
+// isLine is false for a message that holds a handler's own indented JSON.
+func isLine(data []byte) bool { return bytes.IndexByte(data, '\n') < 0 }
 
 // Ack records that the reader has taken the frames up to seq.
 func (o *Outbox) Ack(seq int) {

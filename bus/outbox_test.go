@@ -40,6 +40,9 @@ func TestOutboxDeliversEverythingOnceAndInOrder(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"add": func(t *rapid.T) {
 				message := bytes.Repeat([]byte{'a' + byte(len(sent)%26)}, rapid.SampledFrom([]int{1, 100, chunkSize, 3*chunkSize + 1}).Draw(t, "size"))
+				if rapid.Bool().Draw(t, "has a line break") {
+					message[len(message)-1] = '\n'
+				}
 				sent = append(sent, message)
 				box.Add(message, chunkSize, keep)
 				require.LessOrEqual(t, box.totalAt(box.acked)-box.droppedTotal, keep)

@@ -2,9 +2,11 @@ package e2e
 
 import (
 	"context"
+	"encoding/json"
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"time"
 
@@ -100,4 +102,30 @@ func TestLibraryWorkerAnswersAsTheServerDoesDirectly(t *testing.T) {
 			assert.JSONEq(t, transcript(direct, want), transcript(fabric, got), step)
 		}
 	})
+}
+
+// Frames that wait for a slow client are packed, one a line, and the response is among them.
+func TestIndentedResultReachesASlowClient(t *testing.T) {
+	t.Parallel()
+	const indented = "{\n  \"rows\": [\n    1\n  ]\n}"
+	returned := make(chan struct{})
+	server := mcp.NewServer(&mcp.Implementation{Name: "reports"}, nil)
+	server.AddTool(&mcp.Tool{Name: "export", InputSchema: map[string]any{"type": "object"}},
+		func(ctx context.Context, r *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+			defer close(returned)
+			params := &mcp.ProgressNotificationParams{ProgressToken: r.Params.GetProgressToken(), Message: strings.Repeat("x", 7<<10)}
+			for range 1000 { // More than sockets hold, and less than a handler may run ahead.
+				if err := r.Session.NotifyProgress(ctx, params); err != nil {
+					return nil, err
+				}
+			}
+			return &mcp.CallToolResult{StructuredContent: json.RawMessage(indented)}, nil
+		})
+	f := testbed.NewFabric(t)
+	f.Serve(server, worker.Options{Service: "reports"})
+	client := testbed.NewRaw(t, f.Edge().URL+"/mcp").As(protocol.Revision20251125)
+	reply := client.Request("1", protocol.MethodCallTool, `{"name":"reports__export","_meta":{"progressToken":1}}`)
+	<-returned
+	result := reply.Result()
+	require.JSONEq(t, indented, string(result.Get("structuredContent")))
 }
