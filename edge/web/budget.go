@@ -64,6 +64,9 @@ func (out *reply) hold(request, response *protocol.Message) *protocol.Message {
 	if size <= largeBody {
 		return response
 	}
+	if _, isList := protocol.KindListedBy(request.Method); isList {
+		return response // All clients ask at once when a list changes, and they share its bytes.
+	}
 	if !out.request.server.bodies.results.TryAcquire(size) {
 		return request.Fail(errResultBudget)
 	}

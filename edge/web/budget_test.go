@@ -21,6 +21,8 @@ func TestUnreadResultsAreBounded(t *testing.T) {
 	}
 	assert.Equal(t, string(protocol.TooLarge), other.hold(call, large).Meta().Text(protocol.MetaReason))
 	assert.Same(t, small, other.hold(call, small))
+	list := protocol.NewRequest([]byte("1"), protocol.Lists[protocol.Tools].Method, nil)
+	assert.Same(t, large, other.hold(list, large), "clients share the bytes of a list")
 	slow.close()
 	assert.Same(t, large, other.hold(call, large))
 }
