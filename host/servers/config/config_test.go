@@ -157,6 +157,17 @@ func TestRedactorHidesConfiguredValues(t *testing.T) {
 	assert.Equal(t, "[redacted] [redacted] postgres production-like",
 		entry.Credentials().Redactor()(`a \"long\" one/too a+%22long%22+one%2Ftoo postgres production-like`))
 
+	entry = &Entry{
+		Env: map[string]string{
+			"CASSANDRA_KEYSPACE": "orders_production", "GIT_AUTHOR_NAME": "Augusta Ada King", "KEYCLOAK_REALM": "staff-and-partners",
+			"KEYCLOAK_CLIENT_SECRET": "first-long-secret", "AUTHORIZATION": "second-long-secret", "SSH_PASSPHRASE": "third-long-secret",
+		},
+		Args: []string{"--db-pass", "fourth-long-secret"},
+	}
+	const settings = "orders_production, Augusta Ada King, staff-and-partners: "
+	assert.Equal(t, settings+"[redacted] [redacted] [redacted] [redacted]",
+		entry.Credentials().Redactor()(settings+"first-long-secret second-long-secret third-long-secret fourth-long-secret"))
+
 	entry = &Entry{Headers: map[string]string{"X-Tenant": MarkUser("secret-7/${user.id}")}}
 	assert.Equal(t, "[redacted]ada", entry.Secrets().Redactor()("secret-7/ada"))
 }

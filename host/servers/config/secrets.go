@@ -17,7 +17,15 @@ const (
 	minCredentialLength = 12
 )
 
-var secretName = regexp.MustCompile(`(?i)key|token|secret|passw|credential|auth|cookie|(^|_)(pat|pass|pwd)$`)
+var (
+	secretWord = regexp.MustCompile(`(?i)key|token|secret|pass(w|phrase)|credential|auth|cookie|(^|[_-])(pat|pass|pwd)$`)
+	// plainWord only begins like one. Its value is often a tool's default, which clients must be able to send.
+	plainWord = regexp.MustCompile(`(?i)key(space|cloak|word|board)|tokenizer|author(ity|[_-]|$)`)
+)
+
+func namesSecret(name string) bool {
+	return secretWord.MatchString(plainWord.ReplaceAllString(name, "_"))
+}
 
 // Secrets are values that a text must not show.
 type Secrets []string
@@ -48,19 +56,19 @@ func (e *Entry) credentials() []string {
 	values := append(urlCredentials(e.URL), e.OAuth.ClientSecret)
 	for _, variable := range e.Environment() {
 		name, value, _ := strings.Cut(variable, "=")
-		if values = append(values, urlCredentials(value)...); secretName.MatchString(name) {
+		if values = append(values, urlCredentials(value)...); namesSecret(name) {
 			values = append(values, value)
 		}
 	}
 	for name, value := range e.Headers {
-		if secretName.MatchString(name) {
+		if namesSecret(name) {
 			values = append(values, value, afterScheme(value))
 		}
 	}
 	for i, arg := range e.Args {
-		if name, value, ok := strings.Cut(arg, "="); ok && secretName.MatchString(name) {
+		if name, value, ok := strings.Cut(arg, "="); ok && namesSecret(name) {
 			values = append(values, value)
-		} else if strings.HasPrefix(arg, "-") && secretName.MatchString(arg) && i+1 < len(e.Args) {
+		} else if strings.HasPrefix(arg, "-") && namesSecret(arg) && i+1 < len(e.Args) {
 			values = append(values, e.Args[i+1])
 		}
 		values = append(values, urlCredentials(arg)...)
@@ -91,7 +99,7 @@ func urlCredentials(text string) []string {
 	password, _ := parsed.User.Password()
 	values := []string{password, parsed.User.String()}
 	for name, given := range parsed.Query() {
-		if secretName.MatchString(name) {
+		if namesSecret(name) {
 			values = append(values, given...)
 		}
 	}
