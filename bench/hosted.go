@@ -14,20 +14,28 @@ func init() {
 	scenarios = append(scenarios, scenario{"hosted-calls", hostedCalls}, scenario{"hosted-start", hostedStart})
 }
 
-// serversFile writes a file whose entries each run the benchmark's server over stdio.
-func (r *rig) serversFile(entries int, env map[string]string) string {
+// tuned is the baseline's collector setting.
+var tuned = map[string]string{"GOGC": "800"}
+
+// stdioEntry runs the benchmark's server, with the flags of serverFlags.
+func (r *rig) stdioEntry(env map[string]string, args ...string) map[string]any {
+	return map[string]any{"command": r.program("bench"), "args": append([]string{"role", "stdio"}, args...), "env": env}
+}
+
+// hosting starts a fabric whose servers file has an entry that many times, as s0, s1 and so on.
+func (r *rig) hosting(times int, entry map[string]any) fabric {
 	servers := map[string]any{}
-	for i := range entries {
-		servers[fmt.Sprint("s", i)] = map[string]any{"command": r.program("bench"), "args": []string{"role", "stdio"}, "env": env}
+	for i := range times {
+		servers[fmt.Sprint("s", i)] = entry
 	}
 	path := filepath.Join(r.dir, fmt.Sprint("servers-", len(r.processes), ".json"))
 	r.check(os.WriteFile(path, protocol.Marshal(map[string]any{"mcpServers": servers}), 0o600))
-	return path
+	return r.fabric("--servers", path)
 }
 
 // hostedCalls runs the server with the baseline's collector setting, and then with none.
 func hostedCalls(r *rig) {
-	tuned, untuned := r.fabric("--servers", r.serversFile(1, map[string]string{"GOGC": "800"})), r.fabric("--servers", r.serversFile(1, nil))
+	withGOGC, without := r.hosting(1, r.stdioEntry(tuned)), r.hosting(1, r.stdioEntry(nil))
 	compare := func(label string, goal float64, f fabric, revision string) {
 		r.awaitService(f, "s0")
 		r.ratio(label, goal, 64,
@@ -35,17 +43,17 @@ func hostedCalls(r *rig) {
 			echoes(target{url: f.url + "/mcp", revision: revision}, "s0__echo", 64))
 	}
 	for _, revision := range []string{legacy, modern} {
-		compare("stdio server, 64 B, 64 conn., "+revision, 0.75, tuned, revision)
+		compare("stdio server, 64 B, 64 conn., "+revision, 0.75, withGOGC, revision)
 	}
-	compare("the same with no GOGC, "+legacy, 0, untuned, legacy)
+	compare("the same with no GOGC, "+legacy, 0, without, legacy)
 }
 
 // hostedStart counts from the start of the edge, so the servers' own start is part of the figure.
 func hostedStart(r *rig) {
 	const entries = 50
 	for _, revision := range []string{legacy, modern} {
-		file, began := r.serversFile(entries, nil), time.Now()
-		f := r.fabric("--servers", file)
+		began := time.Now()
+		f := r.hosting(entries, r.stdioEntry(nil))
 		c, err := dialHTTP(target{url: f.url + "/mcp", revision: revision})
 		r.check(err)
 		request := protocol.NewRequest([]byte("1"), "tools/list", c.client.Introduce(protocol.Object("{}")))
