@@ -35,7 +35,9 @@ func decodeAs[P mcp.Params](s *session, call *host.Call, params P) mcp.Request {
 	if _, err := json.Parse(call.Request.Params, params, flags); err != nil || !call.Request.IsRequest() {
 		return nil
 	}
-	return &mcp.ServerRequest[P]{Session: s.sdk, Params: params, Extra: extraFor(call.Caller)}
+	request := &mcp.ServerRequest[P]{Session: s.sdk, Params: params, Extra: extraFor(call.Caller)}
+	setID(request, call.Request.ID)
+	return request
 }
 
 // callDirectly runs the server's middleware and handler on this goroutine. That

@@ -210,7 +210,7 @@ func fromSDK(written jsonrpc.Message) *protocol.Message {
 
 // wireError turns a handler's error into what go-sdk would send for it.
 func wireError(err error) *protocol.Error {
-	failure := &protocol.Error{Message: err.Error()}
+	failure := &protocol.Error{Code: plainErrorCode(), Message: err.Error()}
 	if coded, ok := errors.AsType[*jsonrpc.Error](err); ok {
 		if failure.Code = int(coded.Code); coded.Message == failure.Message {
 			failure.Data, _ = protocol.Validate(append([]byte(nil), coded.Data...))
