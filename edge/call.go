@@ -112,6 +112,10 @@ func (v view) readResource(ctx context.Context, request *protocol.Message, sink 
 	entry := service.Manifest.Listings[v.caller.era()].Lists[protocol.Resources].Find(resource.URI)
 	to := route{service: service.Name, entry: entry, item: uriItem(service.Name, resource.URI), repeatable: true}
 	response, err := v.send(ctx, to, request, sink)
+	if err == nil && response.ErrorCode() == protocol.CodeResourceNotFound && v.caller.era() == protocol.Modern {
+		// The modern era forbids that code, and a worker may know only the legacy one.
+		return &protocol.Message{ID: response.ID, Error: response.Error.With("code", protocol.Marshal(protocol.CodeInvalidParams))}, nil
+	}
 	if err != nil || response.Result == nil {
 		return response, err
 	}
@@ -154,7 +158,7 @@ func (v view) complete(ctx context.Context, request *protocol.Message, sink Sink
 	}
 	// The merged endpoint declares completions for every service.
 	if v.isMerged() && v.listing(ctx, v.service(to.service)).Capabilities().Get("completions") == nil {
-		return request.Reply(protocol.Object(`{"completion":{"values":[]}}`)), nil
+		return v.caller.fromEdge(request.Reply(protocol.Object(`{"completion":{"values":[]}}`))), nil
 	}
 	return v.send(ctx, to, request.WithParams(request.Params.With("ref", ref)), sink)
 }

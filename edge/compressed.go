@@ -43,7 +43,7 @@ func (v view) callCompressed(ctx context.Context, request *protocol.Message, sin
 	case compress.InvokeTool, compress.InvokeReadTool:
 		entry, params, err := v.unwrap(ctx, request.Params)
 		if err != nil {
-			return forModel(request, err)
+			return v.forModel(request, err)
 		}
 		return v.callEntry(ctx, entry, request.WithParams(params), sink)
 	case compress.SearchTools, compress.ListTools, compress.GetToolSchema:
@@ -52,9 +52,9 @@ func (v view) callCompressed(ctx context.Context, request *protocol.Message, sin
 		}
 		text, err := v.lookUp(ctx, name, request.Params.Object("arguments"))
 		if err != nil {
-			return forModel(request, err)
+			return v.forModel(request, err)
 		}
-		return request.Reply(protocol.ToolText(text)), nil
+		return v.caller.fromEdge(request.Reply(protocol.ToolText(text))), nil
 	}
 	v.caller.subject.refusal = Unknown
 	return nil, protocol.Errorf(protocol.CodeInvalidParams,
@@ -62,9 +62,9 @@ func (v view) callCompressed(ctx context.Context, request *protocol.Message, sin
 }
 
 // forModel makes a mistake in the arguments a tool's result, which the model gets to see and can mend.
-func forModel(request *protocol.Message, err error) (*protocol.Message, error) {
+func (v view) forModel(request *protocol.Message, err error) (*protocol.Message, error) {
 	if failure := protocol.AsError(err); failure.Code == protocol.CodeInvalidParams {
-		return request.Reply(protocol.ToolError(failure.Message)), nil
+		return v.caller.fromEdge(request.Reply(protocol.ToolError(failure.Message))), nil
 	}
 	return nil, err
 }

@@ -36,7 +36,7 @@ func (e *Edge) Handle(ctx context.Context, caller *Caller, message *protocol.Mes
 	}
 	e.finished(ctx, began, caller, message, response, err)
 	if err != nil {
-		response = message.Fail(err)
+		response = caller.fromEdge(message.Fail(err))
 	}
 	if response.Result != nil && caller.era() == protocol.Modern && response.Get("resultType") == nil {
 		return response.WithResult(response.Result.Plus("resultType", []byte(`"complete"`)))
@@ -91,7 +91,7 @@ func (e *Edge) handleRequest(ctx context.Context, caller *Caller, request *proto
 		return request.Reply(nil), v.unsubscribe(ctx, request)
 	}
 	if kind, ok := protocol.KindListedBy(request.Method); ok {
-		page, err := v.list(ctx, kind, request.Text("cursor"))
+		page, err := v.list(ctx, kind, request.Get("cursor"))
 		return request.Reply(page), err
 	}
 	return v.call(ctx, request, sink)

@@ -49,3 +49,11 @@ func (v view) mergedHello() protocol.Object {
 	}
 	return hello.WithMeta(protocol.MetaServerInfo, version.Implementation)
 }
+
+// fromEdge names the edge in a result that no server has made, since a modern client expects each to say who sent it.
+func (c *Caller) fromEdge(response *protocol.Message) *protocol.Message {
+	if response.Result == nil || c.era() == protocol.Legacy {
+		return response
+	}
+	return response.WithResult(response.Result.WithMeta(protocol.MetaServerInfo, version.Implementation))
+}

@@ -17,7 +17,11 @@ import (
 const pageSize = 10_000
 
 // list returns one page of a list, from bytes that are rendered once per change.
-func (v view) list(ctx context.Context, kind protocol.Kind, cursor string) (protocol.Object, error) {
+func (v view) list(ctx context.Context, kind protocol.Kind, rawCursor []byte) (protocol.Object, error) {
+	if rawCursor != nil && !protocol.IsString(rawCursor) && string(rawCursor) != "null" {
+		return nil, protocol.Errorf(protocol.CodeInvalidParams, `the "cursor" must be a string`)
+	}
+	cursor := protocol.Text(rawCursor)
 	offerings := v.offerings(ctx, kind)
 	if !v.isMerged() && offerings[0].list.Frame == nil && v.caller.era() == protocol.Modern {
 		return nil, protocol.Errorf(protocol.CodeMethodNotFound, "the service %q has no %s", v.caller.Endpoint.Service, protocol.Lists[kind].Field)

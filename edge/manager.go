@@ -39,5 +39,5 @@ func (m *Manager) serve(ctx context.Context, caller *Caller, to route, request *
 	if to.entry == nil || request.Method != protocol.MethodCallTool {
 		return nil, protocol.Errorf(protocol.CodeMethodNotFound, "the service %q has only tools", to.service)
 	}
-	return request.Reply(m.Call(ctx, caller.Identity, to.entry.Name, request.Params.Object("arguments"))), nil
+	return caller.fromEdge(request.Reply(m.Call(ctx, caller.Identity, to.entry.Name, request.Object("arguments")))), nil
 }

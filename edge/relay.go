@@ -46,6 +46,8 @@ func (r *relay) send(eventID string, message *protocol.Message) error {
 func (r *relay) Receive(at bus.Ref, message *protocol.Message) {
 	switch {
 	case message == nil:
+	case message.Method == protocol.NotifyLog && !r.caller.client.WantsLog(message.Text("level")):
+		return // The edge handles logging/setLevel, so a worker need not filter.
 	case message.Method == bus.NotifyWithdraw:
 		r.inner.withdraw(message.Get("requestId"))
 		return

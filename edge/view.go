@@ -184,10 +184,15 @@ func (v view) isPrivate(service *catalog.Service) bool {
 func (v view) withCaching(result protocol.Object, isPrivate bool) protocol.Object {
 	scope := result.Text("cacheScope")
 	if v.caller.era() == protocol.Modern {
-		if result.Text("resultType") == "input_required" {
+		if result.Text("resultType") == protocol.OutcomeInputRequired {
 			return result
 		}
-		result = result.WithDefault("ttlMs", []byte("0")).WithDefault("resultType", []byte(`"complete"`))
+		if ttl := result.Get("ttlMs"); ttl == nil {
+			result = result.Plus("ttlMs", []byte("0"))
+		} else if ttl[0] < '0' || ttl[0] > '9' { // negative, or no number
+			result = result.With("ttlMs", []byte("0"))
+		}
+		result = result.WithDefault("resultType", []byte(`"complete"`))
 		isPrivate = isPrivate || scope == ""
 	} else if scope == "" {
 		return result

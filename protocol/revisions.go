@@ -117,7 +117,9 @@ func ModernClient(meta Object) (Client, error) {
 		case MetaCapabilities:
 			client.Capabilities = value
 		case MetaLogLevel:
-			client.LogLevel = Text(value)
+			if client.LogLevel = Text(value); !IsString(value) && string(value) != "null" {
+				client.LogLevel = string(value) // No level has such a name, so it is refused below.
+			}
 		}
 	}
 	if client.Revision == "" {

@@ -32,6 +32,7 @@ type request struct {
 	message *protocol.Message
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
+	hasSent bool
 }
 
 func (r *request) Idle() {}
@@ -40,6 +41,7 @@ func (r *request) Send(_ string, message *protocol.Message) error {
 	if message == nil || r.ctx.Err() != nil {
 		return context.Cause(r.ctx)
 	}
+	r.hasSent = true
 	return r.out.send(r.ctx, message.Append(nil))
 }
 
@@ -88,8 +90,16 @@ func (c *connection) startRequest(message *protocol.Message, share int64, respon
 			response = nil // MCP forbids any further message about it.
 		}
 		respond(response)
+		if response != nil && message.Method == protocol.MethodListen && r.hasSent {
+			c.respond(endOfSubscription(message.ID))
+		}
 	})
 	return nil
+}
+
+// endOfSubscription is how MCP tells a client, where all requests share one channel, that the server has ended a subscriptions/listen.
+func endOfSubscription(id []byte) *protocol.Message {
+	return protocol.NewRequest(nil, protocol.NotifyCancelled, protocol.Object(nil).With("requestId", id).WithMeta(protocol.MetaSubscriptionID, id))
 }
 
 // admit counts a request as running. Unless it fails, release must follow.

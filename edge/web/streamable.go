@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/weft-mcp/weft/edge"
@@ -13,11 +14,16 @@ import (
 const allowedMethods = "POST, GET, DELETE"
 
 func serveStreamable(r *request) {
-	// Without a session, GET and DELETE are from a client that looks for another transport or revision.
-	hasSession := r.Header.Get(protocol.HeaderSession) != "" && protocol.EraOf(r.Header.Get(protocol.HeaderRevision)) == protocol.Legacy
-	switch {
-	case r.Method == http.MethodPost:
+	if r.Method == http.MethodPost {
 		r.post()
+		return
+	}
+	// Without a session, GET and DELETE are from a client that looks for another transport or revision.
+	// A revision that is unknown gets its own error, from attach.
+	revision := r.Header.Get(protocol.HeaderRevision)
+	isModern := protocol.EraOf(revision) == protocol.Modern && slices.Contains(protocol.Revisions, revision)
+	hasSession := r.Header.Get(protocol.HeaderSession) != "" && !isModern
+	switch {
 	case r.Method == http.MethodGet && hasSession:
 		r.get()
 	case r.Method == http.MethodDelete && hasSession:
