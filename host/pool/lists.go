@@ -190,22 +190,36 @@ func (p *Pool) tellOfLists(audience bus.Audience, kinds ...protocol.Kind) {
 	}
 }
 
-// relist has the lists for everyone read again. Clients hear of it only if they differ.
-func (p *Pool) relist() {
+// relist reads the lists for everyone again. Clients hear of it only if they differ. The host hears only
+// of a success: it takes no calls while it cannot describe, and a server that refuses a list may still serve them.
+func (p *Pool) relist(ctx context.Context) {
 	p.mu.Lock()
-	defer p.mu.Unlock()
+	if p.needsSurvey() {
+		p.mu.Unlock()
+		return // The host is still asking for the first lists.
+	}
 	for _, c := range p.conns {
 		if c.key.owner.User == "" {
 			clear(c.listings)
 		}
 	}
-	p.describeAgain()
+	p.dropLists()
+	p.mu.Unlock()
+	if _, err := p.Describe(ctx, nil); err == nil {
+		p.events.Changed()
+	} else if ctx.Err() == nil {
+		p.options.Log.Warn("cannot read the lists again, so they stay as they are", "cause", p.options.Redact(err.Error()))
+	}
 }
 
-// describeAgain drops what the pool knows of everyone's lists. It needs the lock.
+// describeAgain has the host ask for everyone's lists. It needs the lock, as does dropLists.
 func (p *Pool) describeAgain(kinds ...protocol.Kind) {
+	p.dropLists()
+	p.events.Changed(kinds...)
+}
+
+func (p *Pool) dropLists() {
 	p.fresh.Purge()
 	p.common = nil
 	p.outdated++
-	p.events.Changed(kinds...)
 }

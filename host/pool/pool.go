@@ -127,7 +127,7 @@ func (p *Pool) Watch(ctx context.Context, events host.Events) error {
 		case <-ticker.C:
 			p.stopIdle()
 		case <-relist:
-			p.relist()
+			p.relist(ctx)
 		case <-ctx.Done():
 			p.mu.Lock()
 			clear(p.conns) // Whoever takes the lock next sees that the pool has ended, and starts nothing.

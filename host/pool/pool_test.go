@@ -2,7 +2,9 @@ package pool
 
 import (
 	"context"
+	"errors"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -18,7 +20,7 @@ import (
 	"github.com/weft-mcp/weft/protocol"
 )
 
-// silentServer is a link to a legacy server that never announces a change of its one tool.
+// silentServer is a link to a legacy server that never announces a change of its one tool. While that is "", it refuses to list.
 type silentServer struct {
 	peer    *peer.Peer
 	tool    *atomic.Value
@@ -38,6 +40,9 @@ func (s *silentServer) Send(ctx context.Context, message *protocol.Message, _ *h
 	result := protocol.Object(`{"protocolVersion":"2025-11-25","capabilities":{"tools":{}}}`)
 	if message.Method != protocol.MethodInitialize {
 		result = protocol.Marshal(map[string]any{"tools": []any{map[string]any{"name": s.tool.Load()}}})
+	}
+	if message.Method != protocol.MethodInitialize && s.tool.Load() == "" {
+		return errors.New("too many requests")
 	}
 	if message.IsRequest() {
 		s.peer.Receive(ctx, message.Reply(result), nil)
@@ -64,7 +69,7 @@ func TestRemoteServerIsListedAgainUnasked(t *testing.T) {
 					return link, nil
 				},
 				Isolation: isolation, Remote: true, Only: new(protocol.Legacy), MaxLinks: 4,
-				StartTimeout: time.Minute, IdleTimeout: time.Hour, Log: slog.New(slog.DiscardHandler),
+				StartTimeout: time.Minute, IdleTimeout: time.Hour, Log: slog.New(slog.DiscardHandler), Redact: strings.Clone,
 			})
 			var events countedEvents
 			go func() { _ = p.Watch(t.Context(), &events) }()
@@ -75,8 +80,12 @@ func TestRemoteServerIsListedAgainUnasked(t *testing.T) {
 			}
 			assert.Contains(t, tools(), "before")
 
-			tool.Store("after")
+			tool.Store("")
 			time.Sleep(remoteListLifetime + time.Second)
+			assert.Zero(t, events.changes.Load(), "the host would meet the failure too, and take no calls")
+
+			tool.Store("after")
+			time.Sleep(remoteListLifetime)
 			assert.EqualValues(t, 1, events.changes.Load())
 			assert.Contains(t, tools(), "after")
 		})

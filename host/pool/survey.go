@@ -50,11 +50,16 @@ func (p *Pool) survey(ctx context.Context) error {
 	return nil
 }
 
+// needsSurvey needs the lock.
+func (p *Pool) needsSurvey() bool {
+	return !p.surveyed && (p.options.Isolation == bus.Shared || p.options.Isolation == Auto)
+}
+
 // beginSurvey reports whether one is needed.
 func (p *Pool) beginSurvey() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.surveyed || p.options.Isolation != bus.Shared && p.options.Isolation != Auto {
+	if !p.needsSurvey() {
 		return false
 	}
 	p.isolation, p.varies = Auto, false // which makes the first connection a spare
