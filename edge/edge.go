@@ -11,6 +11,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weft-mcp/weft/bus"
@@ -54,6 +55,7 @@ type Edge struct {
 	streams     *streams
 	rates       *rates.Limiter
 	bulk        bulk
+	unread      atomic.Int64 // what each Unread has beyond its own
 	connections *connections
 
 	draining  chan struct{}

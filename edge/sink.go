@@ -20,7 +20,7 @@ type Sink interface {
 
 // ErrCannotStream is how Sink.Send says that the client will never see the
 // message. The edge then declines a question for it, so the call does not hang.
-var ErrCannotStream = errors.New("the client accepts only a plain JSON response")
+var ErrCannotStream = errors.New("the client accepts only a plain JSON response, or has left too much unread")
 
 // ErrDetached is the cause to end the context of Handle or Follow with that leaves
 // a resumable call running, so that its client can go on at another edge.

@@ -85,9 +85,14 @@ func (m *Message) Size() int {
 	return len(head) + len(payload) + 1
 }
 
+// PayloadSize is most of Size, and costs nothing to find.
+func (m *Message) PayloadSize() int {
+	return len(m.Params) + len(m.Result) + len(m.Error) + len(m.unknown)
+}
+
 // Append appends the encoded message, which has no line break, to dst.
 func (m *Message) Append(dst []byte) []byte {
-	dst = slices.Grow(dst, 64+len(m.ID)+len(m.Method)+len(m.Params)+len(m.Result)+len(m.Error))
+	dst = slices.Grow(dst, 64+len(m.ID)+len(m.Method)+m.PayloadSize())
 	dst, payload := m.head(dst)
 	return append(append(dst, payload...), '}')
 }

@@ -54,7 +54,7 @@ func newConnection(ctx context.Context, hub *Hub, client Client, link Link) *con
 	}
 	c.life, c.end = context.WithCancelCause(ctx)
 	c.calls, c.endCalls = context.WithCancelCause(c.life)
-	c.out = newOutgoing(c.life, c.end)
+	c.out = newOutgoing(c.life, c.end, c.edge)
 	return c
 }
 
@@ -71,6 +71,7 @@ func (c *connection) run() error {
 	c.runners.Stop(context.WithoutCancel(c.life))
 	c.oneWays.Wait()
 	c.endSession()
+	c.out.backlog.Close()
 	return cause
 }
 
@@ -87,7 +88,7 @@ func (c *connection) supervise(inputEnded <-chan error) (time.Duration, error) {
 		case <-c.hub.stopping:
 			return c.hub.drain, ErrStopping
 		case err := <-inputEnded:
-			if errors.Is(err, io.EOF) || errors.Is(err, protocol.ErrTooLarge) {
+			if errors.Is(err, io.EOF) || isRefusal(err) {
 				return inputGrace, err
 			}
 			return 0, err
@@ -123,7 +124,7 @@ func (c *connection) newCaller() *edge.Caller {
 func (c *connection) read() error {
 	for {
 		data, err := c.link.Read(c.life)
-		if errors.Is(err, protocol.ErrTooLarge) {
+		if isRefusal(err) {
 			// Its id is unknown, so only the end of the connection frees the client that waits for it.
 			c.respond(c.reject(new(protocol.Message), err))
 		}
@@ -138,6 +139,12 @@ func (c *connection) read() error {
 			c.take(data, c.respond)
 		}
 	}
+}
+
+// isRefusal reports whether Link.Read has left a message unread, for its size or for lack of room.
+func isRefusal(err error) bool {
+	failure, ok := errors.AsType[*protocol.Error](err)
+	return ok && (failure.Reason == protocol.TooLarge || failure.Reason == protocol.Overloaded) && !errors.Is(err, errTooSlow)
 }
 
 // reject returns the response to a message that Handle will not see, and records it.

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weft-mcp/weft/edge"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -27,31 +28,42 @@ type outgoing struct {
 	end  context.CancelCauseFunc
 
 	queue   chan []byte
-	backlog atomic.Int64              // bytes in the queue, being written, and with senders that wait
+	backlog edge.Unread               // bytes in the queue, being written, and with senders that wait
 	writing atomic.Pointer[time.Time] // since when, or nil
 	closing chan struct{}
 	closed  chan struct{}
 }
 
-func newOutgoing(life context.Context, end context.CancelCauseFunc) *outgoing {
-	return &outgoing{life: life, end: end, queue: make(chan []byte, queueLength), closing: make(chan struct{}), closed: make(chan struct{})}
+func newOutgoing(life context.Context, end context.CancelCauseFunc, e *edge.Edge) *outgoing {
+	return &outgoing{
+		life: life, end: end, backlog: edge.Unread{Edge: e},
+		queue: make(chan []byte, queueLength), closing: make(chan struct{}), closed: make(chan struct{}),
+	}
 }
 
 // send queues a message. Ctx must end with the connection.
 func (o *outgoing) send(ctx context.Context, message []byte) error {
-	o.backlog.Add(int64(len(message)))
+	o.backlog.Add(len(message))
 	o.checkBacklog()
 	select {
 	case o.queue <- message:
 		return nil
 	case <-ctx.Done():
-		o.backlog.Add(-int64(len(message)))
+		o.backlog.Add(-len(message))
 		return context.Cause(ctx)
 	}
 }
 
+// offer is send for a notification or a question, which is refused while the edge has no room for it.
+func (o *outgoing) offer(ctx context.Context, message *protocol.Message) error {
+	if !o.backlog.HasRoom(message) {
+		return edge.ErrCannotStream
+	}
+	return o.send(ctx, message.Append(nil))
+}
+
 func (o *outgoing) checkBacklog() {
-	if since := o.writing.Load(); since != nil && o.backlog.Load() > maxBacklog && time.Since(*since) > backlogPatience {
+	if since := o.writing.Load(); since != nil && o.backlog.Bytes() > maxBacklog && time.Since(*since) > backlogPatience {
 		o.end(errTooSlow)
 	}
 }
@@ -88,7 +100,7 @@ func (o *outgoing) write(link Link, first []byte) error {
 		next := <-o.queue
 		messages, size = append(messages, next), size+len(next)
 	}
-	defer o.backlog.Add(-int64(size))
+	defer o.backlog.Add(-size)
 	o.writing.Store(new(time.Now()))
 	return link.Write(o.life, messages)
 }

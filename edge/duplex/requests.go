@@ -42,7 +42,7 @@ func (r *request) Send(_ string, message *protocol.Message) error {
 		return context.Cause(r.ctx)
 	}
 	r.hasSent = true
-	return r.out.send(r.ctx, message.Append(nil))
+	return r.out.offer(r.ctx, message)
 }
 
 // take handles one message of valid JSON. It calls respond once, now or later, with the response or nil.
@@ -85,7 +85,7 @@ func (c *connection) startRequest(message *protocol.Message, share int64, respon
 	session := c.session
 	c.runners.Go(func() {
 		defer c.release(r, share)
-		response := c.handle(r.ctx, session, message, r)
+		response := c.out.backlog.Fit(message, c.handle(r.ctx, session, message, r))
 		if errors.Is(context.Cause(r.ctx), errCancelled) {
 			response = nil // MCP forbids any further message about it.
 		}
@@ -183,17 +183,20 @@ func (c *connection) takeBatch(data []byte) {
 		return
 	}
 	var mu sync.Mutex
-	responses, open := make([][]byte, len(elements)), len(elements)
+	responses, open, held := make([][]byte, len(elements)), len(elements), 0
 	for i, element := range elements {
 		c.take(element, func(response *protocol.Message) {
 			mu.Lock()
 			defer mu.Unlock()
 			if response != nil {
 				responses[i] = response.Append(nil)
+				held += len(responses[i])
+				c.out.backlog.Add(len(responses[i]))
 			}
 			if open--; open > 0 {
 				return
 			}
+			c.out.backlog.Add(-held) // Send counts the array.
 			if responses = slices.DeleteFunc(responses, func(r []byte) bool { return r == nil }); len(responses) > 0 {
 				_ = c.out.send(c.life, protocol.Array(responses))
 			}

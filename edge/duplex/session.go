@@ -39,7 +39,7 @@ func (s *session) Send(eventID string, message *protocol.Message) error {
 		s.opened()
 		return nil
 	}
-	return s.out.send(s.ctx, message.Append(nil))
+	return s.out.offer(s.ctx, message)
 }
 
 // attach returns the caller of one message. A nil session is a modern client's.

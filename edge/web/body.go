@@ -1,7 +1,7 @@
 package web
 
 import (
-	"bytes"
+	"errors"
 	"io"
 	"mime"
 
@@ -42,10 +42,9 @@ func (r *request) readBody() (body []byte, release func(), err error) {
 		body = make([]byte, r.ContentLength)
 		_, err = io.ReadFull(r.Body, body)
 	} else if body, err = io.ReadAll(io.LimitReader(r.Body, largeBody+1)); err == nil && len(body) > largeBody {
-		if release, err = r.server.bodies.reserve(r.Context(), protocol.MaxMessageSize); err != nil {
+		if body, release, err = r.server.bodies.readRest(r.Context(), body, r.Body); errors.Is(err, errBodyBudget) {
 			return nil, release, err
 		}
-		body, err = io.ReadAll(io.LimitReader(io.MultiReader(bytes.NewReader(body), r.Body), protocol.MaxMessageSize+1))
 	}
 	if err != nil {
 		return nil, release, protocol.Errorf(protocol.CodeParse, "cannot read the body: %v", err)

@@ -1,7 +1,9 @@
 package web
 
 import (
+	"bytes"
 	"context"
+	"io"
 	"sync"
 	"time"
 
@@ -17,23 +19,19 @@ const (
 	turnBytes  = 64 << 20
 	turnLength = 3 * time.Second
 	turnWait   = 30 * time.Second
+	// readTimeout is how long a client may take to send one message, and so hold its share.
+	readTimeout = 2 * time.Minute
 	// maxBodyBytes bounds all large requests, in their turn or past it.
 	maxBodyBytes = 2 << 30
-	// maxResultBytes bounds the large responses that clients have yet to read.
-	maxResultBytes = 2 << 30
 )
 
-var (
-	errBodyBudget   = protocol.Failuref(protocol.Overloaded, "the edge is busy with other large requests; try again shortly")
-	errResultBudget = protocol.Failuref(protocol.TooLarge,
-		"the call ran, but the edge has no room for its result while clients are slow to read other large ones; ask for less")
-)
+var errBodyBudget = protocol.Failuref(protocol.Overloaded, "the edge is busy with other large requests; try again shortly")
 
-// bodyBudget bounds the memory of large requests and responses.
-type bodyBudget struct{ turns, total, results *semaphore.Weighted }
+// bodyBudget bounds the memory of large requests.
+type bodyBudget struct{ turns, total *semaphore.Weighted }
 
 func newBodyBudget() bodyBudget {
-	return bodyBudget{semaphore.NewWeighted(turnBytes), semaphore.NewWeighted(maxBodyBytes), semaphore.NewWeighted(maxResultBytes)}
+	return bodyBudget{semaphore.NewWeighted(turnBytes), semaphore.NewWeighted(maxBodyBytes)}
 }
 
 // reserve always returns a release that can be called.
@@ -58,18 +56,11 @@ func (b bodyBudget) reserve(ctx context.Context, size int64) (release func(), er
 	}, nil
 }
 
-// hold counts a large response until the reply is closed. With no room, it returns a failure in its place.
-func (out *reply) hold(request, response *protocol.Message) *protocol.Message {
-	size := int64(response.Size())
-	if size <= largeBody {
-		return response
+// readRest reads a message of unknown size, whose head has turned out to be large. It stops one byte past the
+// limit of a message, and always returns a release that can be called.
+func (b bodyBudget) readRest(ctx context.Context, head []byte, rest io.Reader) (message []byte, release func(), err error) {
+	if release, err = b.reserve(ctx, protocol.MaxMessageSize); err == nil {
+		message, err = io.ReadAll(io.LimitReader(io.MultiReader(bytes.NewReader(head), rest), protocol.MaxMessageSize+1))
 	}
-	if _, isList := protocol.KindListedBy(request.Method); isList {
-		return response // All clients ask at once when a list changes, and they share its bytes.
-	}
-	if !out.request.server.bodies.results.TryAcquire(size) {
-		return request.Fail(errResultBudget)
-	}
-	out.held.Add(size)
-	return response
+	return message, release, err
 }

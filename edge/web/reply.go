@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/weft-mcp/weft/edge"
@@ -35,7 +34,7 @@ type reply struct {
 	cancel     context.CancelCauseFunc
 	mayStream  bool
 	mustStream bool
-	held       atomic.Int64 // its share of the budget for results
+	unread     edge.Unread
 
 	streaming  bool
 	inBurst    bool
@@ -49,7 +48,7 @@ type reply struct {
 // disconnecting, and a legacy one must say so. Close must follow.
 func (r *request) newReply() (*reply, context.Context) {
 	accept := strings.Join(r.Header["Accept"], ",")
-	out := &reply{request: r, mayStream: strings.Contains(accept, "text/event-stream"), cancel: func(error) {}}
+	out := &reply{request: r, unread: edge.Unread{Edge: r.edge}, mayStream: strings.Contains(accept, "text/event-stream"), cancel: func(error) {}}
 	out.mustStream = out.mayStream && !strings.Contains(accept, "application/json") && !strings.Contains(accept, "*/*")
 	ctx := r.Context()
 	if r.caller.Session != nil {
@@ -62,9 +61,18 @@ func (r *request) newReply() (*reply, context.Context) {
 
 func (out *reply) close() {
 	out.cancel(nil)
-	if held := out.held.Load(); held > 0 {
-		out.request.server.bodies.results.Release(held)
+	out.unread.Close()
+}
+
+// hold counts a response until the reply is closed. With no room, it returns a failure in its place.
+func (out *reply) hold(request, response *protocol.Message) *protocol.Message {
+	// All clients ask at once when a list changes, and they share its bytes.
+	if _, isList := protocol.KindListedBy(request.Method); isList {
+		return response
 	}
+	response = out.unread.Fit(request, response)
+	out.unread.Add(response.PayloadSize())
+	return response
 }
 
 // Send implements edge.Sink.

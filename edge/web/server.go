@@ -144,7 +144,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 			s.mux.ServeHTTP(w, r)
 		}),
 		BaseContext:    func(net.Listener) context.Context { return connections },
-		ReadTimeout:    2 * time.Minute, // It ends with the body, so it does not cut a stream short.
+		ReadTimeout:    readTimeout, // It ends with the body, so it does not cut a stream short.
 		IdleTimeout:    10 * time.Minute,
 		MaxHeaderBytes: 128 << 10,
 		ErrorLog:       slog.NewLogLogger(s.options.Log.Handler(), slog.LevelDebug),

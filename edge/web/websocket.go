@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -30,24 +31,48 @@ func serveWebSocket(r *request) {
 		r.edge.Rejected(&r.caller, nil, err) // Accept has answered.
 		return
 	}
-	conn.SetReadLimit(protocol.MaxMessageSize)
+	conn.SetReadLimit(-1) // socketLink has its own.
 	// The HTTP server neither waits for this connection nor closes it; the hub does.
-	r.serveLink(context.WithoutCancel(r.Context()), &socketLink{conn: conn})
+	r.serveLink(context.WithoutCancel(r.Context()), &socketLink{conn: conn, bodies: r.server.bodies})
 }
 
 // socketLink implements duplex.Link.
-type socketLink struct{ conn *websocket.Conn }
+type socketLink struct {
+	conn   *websocket.Conn
+	bodies bodyBudget
+	head   io.LimitedReader // kept here, which saves an allocation for each message
+}
 
 func (l *socketLink) Read(ctx context.Context) ([]byte, error) {
-	_, message, err := l.conn.Read(ctx)
-	if errors.Is(err, websocket.ErrMessageTooBig) {
-		return nil, protocol.ErrTooLarge // The library has told the client, with the status 1009.
+	message, err := l.readMessage(ctx)
+	if errors.Is(err, errBodyBudget) {
+		return nil, err
+	}
+	if len(message) > protocol.MaxMessageSize {
+		return nil, protocol.ErrTooLarge
 	}
 	if err != nil {
 		// An io.EOF in its chain would say that the client is still reading.
 		return nil, fmt.Errorf("the WebSocket has closed: %s", err.Error())
 	}
 	return message, nil
+}
+
+// readMessage holds a share of the budget while it reads a large message. From then on the bounds of its connection and its service apply.
+func (l *socketLink) readMessage(ctx context.Context) ([]byte, error) {
+	_, reader, err := l.conn.Reader(ctx)
+	if err != nil {
+		return nil, err
+	}
+	l.head = io.LimitedReader{R: reader, N: largeBody + 1}
+	message, err := io.ReadAll(&l.head)
+	if err != nil || len(message) <= largeBody {
+		return message, err
+	}
+	defer time.AfterFunc(readTimeout, func() { _ = l.conn.CloseNow() }).Stop()
+	message, release, err := l.bodies.readRest(ctx, message, reader)
+	release()
+	return message, err
 }
 
 func (l *socketLink) Write(ctx context.Context, messages [][]byte) error {
@@ -94,8 +119,13 @@ func (l *socketLink) Ping(ctx context.Context) error {
 func (l *socketLink) Close(ctx context.Context, cause error) {
 	defer context.AfterFunc(ctx, func() { _ = l.conn.CloseNow() })()
 	status := websocket.StatusPolicyViolation
-	if errors.Is(cause, duplex.ErrStopping) {
+	switch {
+	case errors.Is(cause, duplex.ErrStopping):
 		status = websocket.StatusServiceRestart
+	case errors.Is(cause, protocol.ErrTooLarge):
+		status = websocket.StatusMessageTooBig
+	case errors.Is(cause, errBodyBudget):
+		status = websocket.StatusTryAgainLater
 	}
 	const longestReason = 120
 	reason := cause.Error()

@@ -1,0 +1,53 @@
+package edge
+
+import (
+	"sync/atomic"
+
+	"github.com/weft-mcp/weft/protocol"
+)
+
+const (
+	// MaxUnread bounds the bytes that an edge holds for clients that have yet to read them, on all transports together.
+	MaxUnread = 2 << 30
+	// Each reply or connection has ownUnread beside that, so one that keeps up is served whatever others do.
+	ownUnread = 256 << 10
+	// A tinyMessage always passes, since a failure in its place would save nothing.
+	tinyMessage = 4 << 10
+)
+
+var errNoRoomForResult = protocol.Failuref(protocol.TooLarge,
+	"the call ran, but the edge has no room for its result while clients are slow to read other large ones; ask for less")
+
+// Unread counts what one HTTP reply or one connection has yet to write to its client. It is safe for concurrent use.
+type Unread struct {
+	Edge  *Edge
+	bytes atomic.Int64
+}
+
+// Bytes returns the count.
+func (u *Unread) Bytes() int64 { return u.bytes.Load() }
+
+// Add counts bytes or, if size is negative, those that were written.
+func (u *Unread) Add(size int) {
+	after := u.bytes.Add(int64(size))
+	if shared := max(after, ownUnread) - max(after-int64(size), ownUnread); shared != 0 {
+		u.Edge.unread.Add(shared)
+	}
+}
+
+// Close gives back all that is still counted.
+func (u *Unread) Close() { u.Add(-int(u.Bytes())) }
+
+// HasRoom reports whether a message may join those that wait.
+func (u *Unread) HasRoom(message *protocol.Message) bool {
+	size := int64(message.PayloadSize())
+	return size <= tinyMessage || u.Bytes()+size <= ownUnread || u.Edge.unread.Load()+size <= MaxUnread
+}
+
+// Fit returns the response if there is room for it, and else a failure in its place.
+func (u *Unread) Fit(request, response *protocol.Message) *protocol.Message {
+	if u.HasRoom(response) {
+		return response
+	}
+	return request.Fail(errNoRoomForResult)
+}
