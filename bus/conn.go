@@ -21,8 +21,8 @@ import (
 	"github.com/weft-mcp/weft/protocol"
 )
 
-// DefaultFabric is the name of a fabric that was given none.
-const DefaultFabric = "weft"
+// defaultFabric is the name of a fabric that was given none.
+const defaultFabric = "weft"
 
 // Conn is a NATS connection to one fabric.
 type Conn struct {
@@ -44,7 +44,7 @@ type Config struct {
 
 // Wrap joins a fabric on a connection that the caller owns.
 func Wrap(nc *nats.Conn, fabric string, log *slog.Logger) (*Conn, error) {
-	fabric = cmp.Or(fabric, DefaultFabric)
+	fabric = cmp.Or(fabric, defaultFabric)
 	if protocol.CheckServiceName(fabric) != nil {
 		return nil, fmt.Errorf(`invalid fabric name %q: use up to %d letters, digits, "-" and "_"`, fabric, protocol.MaxServiceName)
 	}

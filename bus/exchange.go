@@ -280,7 +280,7 @@ func (x *exchange) takeData(frame Frame, receiver Receiver) (*protocol.Message, 
 	x.consumed = frame.Seq
 	x.mu.Unlock()
 	x.unackedFrames++
-	if x.unackedSize += len(frame.Data); x.unackedFrames >= WindowFrames/4 || x.unackedSize >= WindowBytes/4 {
+	if x.unackedSize += len(frame.Data); x.unackedFrames >= windowFrames/4 || x.unackedSize >= windowBytes/4 {
 		x.unackedFrames, x.unackedSize = 0, 0
 		x.control(Control{Op: OpAck, Ack: frame.Seq, Pack: true}, nil)
 	}

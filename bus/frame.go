@@ -54,8 +54,8 @@ func (f Frame) appendTo(partial []byte) []byte {
 
 // A worker stops sending while this much is unacknowledged.
 const (
-	WindowFrames = 256
-	WindowBytes  = 512 << 10
+	windowFrames = 256
+	windowBytes  = 512 << 10
 )
 
 const headerState, headerSeq, headerMore = "Weft-State", "Weft-Seq", "Weft-More"

@@ -20,8 +20,8 @@ func TestOutboxDeliversEverythingOnceAndInOrder(t *testing.T) {
 			packSize := rapid.SampledFrom([]int{0, 150, chunkSize}).Draw(t, "pack size")
 			for packed, ok := box.NextPacked(packSize); ok; packed, ok = box.NextPacked(packSize) {
 				require.LessOrEqual(t, len(packed.Data), chunkSize)
-				require.LessOrEqual(t, box.sent-box.acked, WindowFrames)
-				require.LessOrEqual(t, box.totalAt(box.sent)-box.totalAt(box.acked), WindowBytes+chunkSize+frameOverhead)
+				require.LessOrEqual(t, box.sent-box.acked, windowFrames)
+				require.LessOrEqual(t, box.totalAt(box.sent)-box.totalAt(box.acked), windowBytes+chunkSize+frameOverhead)
 				if packed.Seq != have+1 || lossy && rapid.Bool().Draw(t, "lost") {
 					continue
 				}

@@ -85,7 +85,7 @@ func (p *Pipe) accept(frame Frame) {
 		if frame.Seq != p.received+1 {
 			return // a repeat, or one beyond a gap that the next poll fills
 		}
-		if p.queued += len(frame.Data) + frameOverhead; p.queued > 4*WindowBytes {
+		if p.queued += len(frame.Data) + frameOverhead; p.queued > 4*windowBytes {
 			p.fail("the other end ignored the window")
 			return
 		}
@@ -195,7 +195,7 @@ func (p *Pipe) take() (Frame, bool) {
 	p.queue[0], p.queue = Frame{}, p.queue[1:]
 	cost := len(frame.Data) + frameOverhead
 	p.queued, p.unacked, p.consumed = p.queued-cost, p.unacked+cost, frame.Seq
-	if p.consumed-p.acked >= WindowFrames/4 || p.unacked >= WindowBytes/4 {
+	if p.consumed-p.acked >= windowFrames/4 || p.unacked >= windowBytes/4 {
 		p.sendAck()
 	}
 	return frame, true

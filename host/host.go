@@ -17,8 +17,8 @@ import (
 
 // Defaults of Options.
 const (
-	DefaultCapacity = 1024
-	DefaultDrain    = 30 * time.Second
+	defaultCapacity = 1024
+	defaultDrain    = 30 * time.Second
 )
 
 // longestHandOver bounds the drain of an instance whose program goes on.
@@ -76,7 +76,7 @@ func Serve(ctx context.Context, conn *bus.Conn, backend Backend, options Options
 	if options.Service == protocol.ManagerService {
 		return errors.New(`the name "weft" is taken by the fabric's own manager tools; choose another`)
 	}
-	capacity := cmp.Or(options.Capacity, DefaultCapacity)
+	capacity := cmp.Or(options.Capacity, defaultCapacity)
 	if capacity < 0 {
 		return errors.New("the capacity of a worker cannot be negative")
 	}
@@ -123,7 +123,7 @@ func Serve(ctx context.Context, conn *bus.Conn, backend Backend, options Options
 	case err = <-failed:
 	}
 
-	settled := in.drain(life, options.Shutdown, cmp.Or(options.Drain, DefaultDrain), endCalls)
+	settled := in.drain(life, options.Shutdown, cmp.Or(options.Drain, defaultDrain), endCalls)
 	stopWork()
 	patience, release := context.WithTimeout(life, stopPatience)
 	defer release()

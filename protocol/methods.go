@@ -69,12 +69,12 @@ func KindChangedBy(method string) (Kind, bool) {
 	return Kind(i), i >= 0
 }
 
-// LogLevels are MCP's log levels, least severe first.
-var LogLevels = []string{"debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"}
+// logLevels are MCP's log levels, least severe first.
+var logLevels = []string{"debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"}
 
-// LogPasses reports whether a log message of the level reaches a client that asked for minimum.
-func LogPasses(level, minimum string) bool {
-	return slices.Index(LogLevels, level) >= slices.Index(LogLevels, minimum)
+// logPasses reports whether a log message of the level reaches a client that asked for minimum.
+func logPasses(level, minimum string) bool {
+	return slices.Index(logLevels, level) >= slices.Index(logLevels, minimum)
 }
 
 // Target returns the name or URI that a request addresses, and whether its method has one.

@@ -92,7 +92,7 @@ func (c *Client) WantsLog(level string) bool {
 	if c.LogLevel == "" {
 		return c.Era() == Legacy
 	}
-	return LogPasses(level, c.LogLevel)
+	return logPasses(level, c.LogLevel)
 }
 
 // LegacyClient reads the params of an initialize request.
@@ -151,8 +151,8 @@ func (c *Client) check() error {
 
 // CheckLogLevel fails for a level that MCP does not define.
 func CheckLogLevel(level string) error {
-	if !slices.Contains(LogLevels, level) {
-		return Errorf(CodeInvalidParams, "unknown log level %.40q; use one of %v", level, LogLevels)
+	if !slices.Contains(logLevels, level) {
+		return Errorf(CodeInvalidParams, "unknown log level %.40q; use one of %v", level, logLevels)
 	}
 	return nil
 }

@@ -11,7 +11,7 @@ import (
 // Limits of one message, in either direction.
 const (
 	MaxMessageSize = 32 << 20
-	MaxDepth       = 512
+	maxDepth       = 512
 )
 
 // Validate checks that data is one JSON value within the limits, and returns it
@@ -22,8 +22,8 @@ func Validate(data []byte) ([]byte, error) {
 	}
 	data = bytes.Trim(bytes.TrimPrefix(data, []byte("\xef\xbb\xbf")), " \t\r\n")
 	// Depth comes first, because the validator recurses. Counting is much quicker than measuring.
-	if bytes.Count(data, []byte("{"))+bytes.Count(data, []byte("[")) > MaxDepth && Depth(data) > MaxDepth {
-		return nil, Errorf(CodeInvalidRequest, "the message is nested deeper than %d levels", MaxDepth)
+	if bytes.Count(data, []byte("{"))+bytes.Count(data, []byte("[")) > maxDepth && Depth(data) > maxDepth {
+		return nil, Errorf(CodeInvalidRequest, "the message is nested deeper than %d levels", maxDepth)
 	}
 	if !json.Valid(data) {
 		return nil, syntaxError(data)

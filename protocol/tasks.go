@@ -7,7 +7,7 @@ import (
 
 // The Tasks extension.
 const (
-	ExtensionTasks   = "io.modelcontextprotocol/tasks"
+	extensionTasks   = "io.modelcontextprotocol/tasks"
 	MethodGetTask    = "tasks/get"
 	MethodUpdateTask = "tasks/update"
 	MethodCancelTask = "tasks/cancel"
@@ -42,12 +42,12 @@ func (modes TaskModes) Check() error {
 
 // WithTasks returns capabilities that declare the extension.
 func WithTasks(capabilities Object) Object {
-	return capabilities.With("extensions", capabilities.Object("extensions").WithDefault(ExtensionTasks, []byte("{}")))
+	return capabilities.With("extensions", capabilities.Object("extensions").WithDefault(extensionTasks, []byte("{}")))
 }
 
 // HasTasks reports whether capabilities declare the extension.
 func HasTasks(capabilities Object) bool {
-	return bytes.Contains(capabilities, []byte("tasks")) && capabilities.Object("extensions").Object(ExtensionTasks) != nil
+	return bytes.Contains(capabilities, []byte("tasks")) && capabilities.Object("extensions").Object(extensionTasks) != nil
 }
 
 // TakesTasks reports whether the client can follow a task.
@@ -56,7 +56,7 @@ func (c *Client) TakesTasks() bool { return c.Era() == Modern && HasTasks(c.Capa
 // WithoutTasks returns the same client, less the extension.
 func (c Client) WithoutTasks() *Client {
 	if c.TakesTasks() {
-		c.Capabilities = c.Capabilities.With("extensions", c.Capabilities.Object("extensions").Without(ExtensionTasks))
+		c.Capabilities = c.Capabilities.With("extensions", c.Capabilities.Object("extensions").Without(extensionTasks))
 	}
 	return &c
 }
@@ -64,7 +64,7 @@ func (c Client) WithoutTasks() *Client {
 // ErrNeedsTasks refuses a client that has not declared the extension.
 var ErrNeedsTasks = &Error{
 	Code:    CodeMissingCapability,
-	Message: "this request needs a client of revision " + Revision20260728 + " that declares the extension " + ExtensionTasks,
+	Message: "this request needs a client of revision " + Revision20260728 + " that declares the extension " + extensionTasks,
 	Data:    Object(nil).With("requiredCapabilities", WithTasks(nil)),
 }
 
