@@ -1,6 +1,8 @@
 package sdk
 
 import (
+	stdjson "encoding/json"
+	"maps"
 	"reflect"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -52,23 +54,44 @@ func asksForInput(result mcp.Result) bool {
 }
 
 // plain strips a result of its MarshalJSON, which has the standard library scan each nested value
-// again. That is safe only where it holds no value of the handler's own types, and no resource:
-// the faster encoder does not know omitzero.
+// again. The faster encoder does not know omitzero, so resources, which use that, keep theirs.
 func plain(result mcp.Result) any {
 	type (
 		tool   mcp.CallToolResult
 		prompt mcp.GetPromptResult
 	)
-	if len(result.GetMeta()) > 0 || asksForInput(result) {
+	if asksForInput(result) {
 		return result
 	}
 	switch r := result.(type) {
 	case *mcp.CallToolResult:
-		if _, isEncoded := r.StructuredContent.(json.RawMessage); isEncoded || r.StructuredContent == nil {
-			return (*tool)(r)
-		}
+		stripped := tool(*r)
+		stripped.Meta, stripped.StructuredContent = standardMeta(r.Meta), standard(r.StructuredContent)
+		return &stripped
 	case *mcp.GetPromptResult:
-		return (*prompt)(r)
+		stripped := prompt(*r)
+		stripped.Meta = standardMeta(r.Meta)
+		return &stripped
 	}
 	return result
+}
+
+// standardValue is a value of the handler's own type, which must be encoded as go-sdk would.
+type standardValue struct{ value any }
+
+func (s standardValue) MarshalJSON() ([]byte, error) { return stdjson.Marshal(s.value) }
+
+func standard(value any) any {
+	if _, isEncoded := value.(json.RawMessage); isEncoded || value == nil {
+		return value
+	}
+	return standardValue{value}
+}
+
+func standardMeta(meta mcp.Meta) mcp.Meta {
+	wrapped := maps.Clone(meta)
+	for key, value := range meta {
+		wrapped[key] = standard(value)
+	}
+	return wrapped
 }
