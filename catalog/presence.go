@@ -117,7 +117,7 @@ func (c *Catalog) describe(ctx context.Context, from *bus.Target, digest string)
 	}
 	v := &version{digest: digest}
 	if err == nil {
-		if actual := response.Result.Text("digest"); actual != "" {
+		if actual := response.Text("digest"); actual != "" {
 			v.digest = actual // The manifest may have changed since the beat.
 		}
 		v.manifest, err = ParseManifest(from.Service, response.Result)

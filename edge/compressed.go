@@ -38,7 +38,7 @@ func (v view) toolIndex(offerings []offering) *compress.Index {
 
 // callCompressed serves tools/call at a compressed endpoint.
 func (v view) callCompressed(ctx context.Context, request *protocol.Message, sink Sink) (*protocol.Message, error) {
-	name := request.Params.Text("name")
+	name := request.Text("name")
 	switch name {
 	case compress.InvokeTool, compress.InvokeReadTool:
 		entry, params, err := v.unwrap(ctx, request.Params)
@@ -50,7 +50,7 @@ func (v view) callCompressed(ctx context.Context, request *protocol.Message, sin
 		if err := v.takeRate(request); err != nil {
 			return nil, err
 		}
-		text, err := v.lookUp(ctx, name, request.Params.Object("arguments"))
+		text, err := v.lookUp(ctx, name, request.Object("arguments"))
 		if err != nil {
 			return v.forModel(request, err)
 		}

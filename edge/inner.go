@@ -88,7 +88,7 @@ func (r *relay) startInner(from bus.Ref, invoke *protocol.Message) {
 }
 
 func (r *relay) runInner(ctx context.Context, service string, invoke *protocol.Message) *protocol.Message {
-	request := protocol.NewRequest(invoke.ID, invoke.Params.Text("method"), r.caller.client.WithoutTasks().Introduce(invoke.Params.Object("params")))
+	request := protocol.NewRequest(invoke.ID, invoke.Text("method"), r.caller.client.WithoutTasks().Introduce(invoke.Object("params")))
 	chain := append(slices.Clip(r.caller.chain), stepName(service, r.request))
 	_, isList := protocol.KindListedBy(request.Method)
 	switch target, hasTarget := request.Target(); {
@@ -100,7 +100,7 @@ func (r *relay) runInner(ctx context.Context, service string, invoke *protocol.M
 		return invoke.Fail(protocol.Errorf(protocol.CodeInvalidRequest,
 			"calls may be nested %d deep, and this chain is longer: %s -> %.200s", maxCallDepth, strings.Join(chain, " -> "), target))
 	}
-	if millis, _ := strconv.ParseInt(string(invoke.Params.Get("timeout")), 10, 32); millis > 0 {
+	if millis, _ := strconv.ParseInt(string(invoke.Get("timeout")), 10, 32); millis > 0 {
 		var cancel func()
 		ctx, cancel = context.WithTimeout(ctx, time.Duration(millis)*time.Millisecond)
 		defer cancel()

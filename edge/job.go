@@ -127,5 +127,5 @@ func (e *Edge) VetTask(job *Job, task protocol.Object) (protocol.Object, error) 
 	if err != nil {
 		return nil, err
 	}
-	return task.With("inputRequests", vetted.Result.Get("inputRequests")), nil
+	return task.With("inputRequests", vetted.Get("inputRequests")), nil
 }

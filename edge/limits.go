@@ -49,7 +49,7 @@ func (v view) takeRate(request *protocol.Message) error {
 	switch {
 	case wait <= 0:
 		return nil
-	case request.Params.Get("requestState") != nil:
+	case request.Get("requestState") != nil:
 		return protocol.RateLimitedf(wait, "your calls are limited to %v; this one has begun, but your answer was not passed on", rate)
 	}
 	return protocol.RateLimitedf(wait, "your calls are limited to %v; this one did not run", rate)

@@ -46,7 +46,7 @@ func (v view) vetQuestions(ctx context.Context, service string, response *protoc
 	if !boundsSampling && !v.rules.RequiresAuth() || v.caller.era() == protocol.Legacy || !response.NeedsInput() {
 		return response, nil
 	}
-	if questions := response.Result.Object("inputRequests"); boundsSampling && questions != nil {
+	if questions := response.Object("inputRequests"); boundsSampling && questions != nil {
 		var vetted protocol.Object
 		for key, value := range questions.All() {
 			question := protocol.Object(value)
@@ -64,7 +64,7 @@ func (v view) vetQuestions(ctx context.Context, service string, response *protoc
 		}
 		response = response.WithResult(response.Result.Without("inputRequests").With("inputRequests", protocol.Marshal(vetted)))
 	}
-	if state := response.Result.Text("requestState"); v.guardsState(state) {
+	if state := response.Text("requestState"); v.guardsState(state) {
 		return response, storeFailure(v.states.Grant(ctx, v.caller.Identity.User, service, state))
 	}
 	return response, nil

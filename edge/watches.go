@@ -127,7 +127,7 @@ func (w *watches) keep(ctx context.Context, e *Edge, caller *Caller, key watchKe
 			wait = shortestWait
 			report(true)
 		case protocol.NotifyResourceUpdated:
-			w.deliver(notice{key.Service, message.WithParams(asClientNamed(key.Subscription, message.Params)), message.Params.Text("uri")})
+			w.deliver(notice{key.Service, message.WithParams(asClientNamed(key.Subscription, message.Params)), message.Text("uri")})
 		}
 	})
 	request := protocol.NewRequest([]byte("1"), bus.MethodWatch, caller.client.Introduce(protocol.Object(nil).WithText("uri", key.URI)))

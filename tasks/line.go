@@ -99,7 +99,7 @@ func (m *Manager) stillAsleep(ctx context.Context, service string, waiting []wai
 	if err != nil || response.Error != nil {
 		return nil // Each task then asks for itself.
 	}
-	for id := range protocol.Elements(response.Result.Get("devices")) {
+	for id := range protocol.Elements(response.Get("devices")) {
 		delete(asleep, protocol.Text(id))
 	}
 	return asleep

@@ -24,7 +24,7 @@ func (m *Manager) Serve(ctx context.Context, request *protocol.Message, may edge
 	case protocol.MethodGetTask:
 		result, err = m.detail(ctx, r)
 	case protocol.MethodUpdateTask:
-		err = m.update(ctx, r, request.Params.Object("inputResponses"))
+		err = m.update(ctx, r, request.Object("inputResponses"))
 	default:
 		err = m.cancel(ctx, r)
 	}

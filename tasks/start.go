@@ -84,8 +84,8 @@ func (m *Manager) checkReady(ctx context.Context, r *record, instance *catalog.I
 	switch response, err := m.edge.AskAbout(ctx, &r.Job, instance.Instance, bus.MethodReady, body.Object("request")); {
 	case err != nil:
 		return mustWait{}
-	case response.Error == nil && !response.Result.Is("ready"):
-		return mustWait{response.Result.Text("device")}
+	case response.Error == nil && !response.Is("ready"):
+		return mustWait{response.Text("device")}
 	}
 	return nil
 }

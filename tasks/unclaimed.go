@@ -20,7 +20,7 @@ func hearUnclaimed(conn *bus.Conn, msg *nats.Msg, to chan<- bus.Ref) {
 	}
 	body, _ := bus.SplitHead(msg.Data, &bus.Audience{})
 	event, err := protocol.Parse(body)
-	if call := event.Params.Text("call"); err == nil && event.Method == bus.NotifyUnclaimed && taskID.MatchString(bus.TaskOf(call)) {
+	if call := event.Text("call"); err == nil && event.Method == bus.NotifyUnclaimed && taskID.MatchString(bus.TaskOf(call)) {
 		select {
 		case to <- bus.Ref{Address: from, Call: call}:
 		default:

@@ -57,7 +57,7 @@ func (c *connection) take(data []byte, respond func(*protocol.Message)) {
 			respond(c.reject(message, err))
 		}
 	case message.Method == protocol.NotifyCancelled:
-		c.cancel(message.Params.Get("requestId"))
+		c.cancel(message.Get("requestId"))
 		respond(nil)
 	default:
 		c.passOn(message, share)

@@ -13,7 +13,7 @@ import (
 )
 
 func (f *fleet) callTool(ctx context.Context, call *host.Call) (*protocol.Message, error) {
-	name, arguments := call.Request.Params.Text("name"), protocol.Object(member(call.Request.Params, "arguments"))
+	name, arguments := call.Request.Text("name"), protocol.Object(member(call.Request.Params, "arguments"))
 	if arguments != nil && !protocol.IsObject(arguments) {
 		return nil, usagef("the arguments must be an object")
 	}

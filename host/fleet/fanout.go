@@ -157,11 +157,11 @@ func newEntry(id string, response *protocol.Message, err error) entry {
 	head := protocol.Object(nil).WithText("device", fmt.Sprintf("%.130s", id))
 	var failure entryError
 	switch coded, isCoded := errors.AsType[*protocol.Error](err); {
-	case err == nil && !response.Result.Is("isError"):
+	case err == nil && !response.Is("isError"):
 		return entry{device: id, json: head.With("result", response.Result)}
 	case err == nil:
 		failure.Message = "the tool failed"
-		for content := range protocol.Elements(response.Result.Get("content")) {
+		for content := range protocol.Elements(response.Get("content")) {
 			if text := protocol.Object(content).Text("text"); text != "" {
 				failure.Message = text
 				break

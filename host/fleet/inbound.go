@@ -215,7 +215,7 @@ func (d *device) notice(notification *protocol.Message) {
 	case notification.Method == protocol.NotifyResourceUpdated:
 		d.deliverUpdate(notification)
 	case notification.Method == protocol.NotifyProgress:
-		if waiting := d.requests[requestNumber(notification.Params.Get(protocol.MetaProgressToken))]; waiting != nil {
+		if waiting := d.requests[requestNumber(notification.Get(protocol.MetaProgressToken))]; waiting != nil {
 			offer(waiting.progress, notification)
 		}
 	}

@@ -70,7 +70,7 @@ func (r *Registry) greet(ctx context.Context, d *device) (*greeting, error) {
 	to := d.Address
 	r.mu.Unlock()
 	met := &greeting{isEMQXC: to.Link.EMQX && isEMQXCSDK(response.Result)}
-	capabilities := response.Result.Object("capabilities")
+	capabilities := response.Object("capabilities")
 	for _, kind := range deviceLists {
 		isDeclared := capabilities == nil || capabilities.Get(protocol.Lists[kind].Capability) != nil
 		if isDeclared && (!met.isEMQXC || kind != protocol.Templates) { // That SDK would not answer.
@@ -115,12 +115,12 @@ func (r *Registry) askList(ctx context.Context, d *device, list protocol.List) (
 		if size += len(response.Result); size > maxHelloSize {
 			break
 		}
-		page := response.Result.Get(list.Field)
+		page := response.Get(list.Field)
 		if page == nil {
-			page = response.Result.Get("contents") // where EMQX's C SDK lists resources
+			page = response.Get("contents") // where EMQX's C SDK lists resources
 		}
 		entries = slices.AppendSeq(entries, protocol.Elements(page))
-		cursor := response.Result.Text("nextCursor")
+		cursor := response.Text("nextCursor")
 		if cursor == "" {
 			return protocol.Array(entries), nil
 		}

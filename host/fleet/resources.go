@@ -52,7 +52,7 @@ func (f *fleet) listTemplates(profiles []*profile) [][]byte {
 
 // resolve returns the device in a request's URI, and the device's own URI.
 func (f *fleet) resolve(call *host.Call) (*device, string, error) {
-	uri := call.Request.Params.Text("uri")
+	uri := call.Request.Text("uri")
 	path, hasPrefix := strings.CutPrefix(uri, strings.TrimSuffix(f.uri("", ""), "/"))
 	escaped, own, _ := strings.Cut(path, "/")
 	if id, err := url.PathUnescape(escaped); err == nil && hasPrefix && own != "" {
@@ -65,7 +65,7 @@ func (f *fleet) resolve(call *host.Call) (*device, string, error) {
 
 func notFound(call *host.Call, format string, args ...any) error {
 	err := protocol.Errorf(protocol.CodeResourceNotFound, format, args...)
-	if err.Data = err.Data.WithText("uri", call.Request.Params.Text("uri")); call.Caller.Era() == protocol.Modern {
+	if err.Data = err.Data.WithText("uri", call.Request.Text("uri")); call.Caller.Era() == protocol.Modern {
 		err.Code = protocol.CodeInvalidParams
 	}
 	return err
@@ -145,7 +145,7 @@ func (f *fleet) follow(ctx context.Context, call *host.Call) error {
 			return context.Cause(ctx)
 		}
 		// The client knows the resource by the URI that it gave, however that spells the id.
-		uri := call.Request.Params.Text("uri") + strings.TrimPrefix(params.Text("uri"), own)
+		uri := call.Request.Text("uri") + strings.TrimPrefix(params.Text("uri"), own)
 		next = protocol.NewRequest(nil, protocol.NotifyResourceUpdated, params.Without("uri").WithText("uri", uri))
 	}
 }
@@ -166,7 +166,7 @@ func (f *fleet) subscribe(ctx context.Context, d *device, own string) error {
 
 // deliverUpdate passes an update to the watches of its URI, and of any that it is a part of.
 func (d *device) deliverUpdate(update *protocol.Message) {
-	uri := update.Params.Text("uri")
+	uri := update.Text("uri")
 	for w := range d.watches {
 		if rest, ok := strings.CutPrefix(uri, w.uri); ok && (rest == "" || strings.HasSuffix(w.uri, "/") || strings.ContainsAny(rest[:1], "/?#")) {
 			offer(w.updates, update.Params) // A client so far behind has updates enough.

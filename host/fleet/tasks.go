@@ -20,7 +20,7 @@ func (f *fleet) taskModes() protocol.TaskModes {
 
 // readiness serves bus.MethodReady. Only a call to one known device that is not online must wait. Any other can have its answer now.
 func (f *fleet) readiness(call *host.Call) protocol.Object {
-	arguments := call.Request.Params.Object("arguments")
+	arguments := call.Request.Object("arguments")
 	d, err := f.single(call.Caller, protocol.Text(member(arguments, deviceArgument)))
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -35,7 +35,7 @@ func (f *fleet) awake(call *host.Call) protocol.Object {
 	var awake [][]byte
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for id := range protocol.Elements(call.Request.Params.Get("devices")) {
+	for id := range protocol.Elements(call.Request.Get("devices")) {
 		if d := f.members[protocol.Text(id)]; d == nil || d.state == online || !d.isVisibleTo(call.Caller) {
 			awake = append(awake, id)
 		}

@@ -46,7 +46,7 @@ func (n *naming) join(ctx context.Context) {
 
 func (n *naming) hear(payload []byte) {
 	message, _ := protocol.Parse(payload)
-	name := message.Params.Text("name")
+	name := message.Text("name")
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if brokerName.MatchString(name) && (n.name == "" || name < n.name) {

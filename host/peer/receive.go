@@ -146,7 +146,7 @@ func (p *Peer) receiveNotification(ctx context.Context, message *protocol.Messag
 			}
 		}
 		return
-	case message.Method == protocol.NotifyCancelled && p.endSubscription(message.Params.Get("requestId")):
+	case message.Method == protocol.NotifyCancelled && p.endSubscription(message.Get("requestId")):
 		return
 	case message.Method == protocol.NotifyCancelled:
 		p.closeQuestion(protocol.IDKey(message.Get("requestId")))

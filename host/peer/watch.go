@@ -49,7 +49,7 @@ func (p *Peer) watch(ctx context.Context, call *host.Call) error {
 }
 
 func (p *Peer) join(call *host.Call) *watch {
-	uri := call.Request.Params.Text("uri")
+	uri := call.Request.Text("uri")
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.ctx.Err() != nil {
@@ -181,7 +181,7 @@ func (p *Peer) restartListening() {
 // deliverUpdate passes an update to the watchers of its URI or, as it may name
 // part of a resource, to those of a prefix.
 func (p *Peer) deliverUpdate(update *protocol.Message) {
-	uri := update.Params.Text("uri")
+	uri := update.Text("uri")
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	watches := map[string]*watch{uri: p.watches[uri]}

@@ -44,7 +44,7 @@ func (l *Link) post(ctx context.Context, hangUp func(), message *protocol.Messag
 	header := l.headerFor(message)
 	if message.Method == protocol.NotifyCancelled {
 		// The request's own stream is closed, so no response will come. For a modern server that says it all.
-		defer l.peer.Fail(message.Params.Get("requestId"), context.Canceled)
+		defer l.peer.Fail(message.Get("requestId"), context.Canceled)
 		if header.Get(protocol.HeaderRevision) == "" {
 			return nil
 		}
@@ -80,7 +80,7 @@ func (l *Link) headerFor(message *protocol.Message) http.Header {
 			header.Set(protocol.HeaderName, protocol.EncodeHeader(target))
 		}
 		if message.Method == protocol.MethodCallTool {
-			l.mirror(header, target, message.Params.Object("arguments"))
+			l.mirror(header, target, message.Object("arguments"))
 		}
 	}
 	header.Set("Content-Type", "application/json")

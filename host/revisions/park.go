@@ -106,8 +106,8 @@ func (b *Backend) begin(ctx context.Context, call *host.Call, target string) (*e
 
 // resume takes a parked call, once, and gives the server the answers that the retry brings.
 func (b *Backend) resume(call *host.Call, target string) (*exchange, error) {
-	state := call.Request.Params.Text("requestState")
-	answers := call.Request.Params.Object("inputResponses")
+	state := call.Request.Text("requestState")
+	answers := call.Request.Object("inputResponses")
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	e := b.parked[state]

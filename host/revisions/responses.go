@@ -56,7 +56,7 @@ func askForVisits(call *host.Call, refusal *protocol.Message) *protocol.Message 
 }
 
 func hasDeclinedVisit(request *protocol.Message) bool {
-	for key, answer := range request.Params.Object("inputResponses").All() {
+	for key, answer := range request.Object("inputResponses").All() {
 		if strings.HasPrefix(key, visitPrefix) && protocol.Object(answer).Text("action") != "accept" {
 			return true
 		}

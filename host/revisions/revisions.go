@@ -56,7 +56,7 @@ func (b *Backend) Describe(ctx context.Context, caller *bus.Caller) (*bus.Manife
 // Call implements host.Backend.
 func (b *Backend) Call(ctx context.Context, call *host.Call) (*protocol.Message, error) {
 	if call.Request.Method == bus.NotifyAbandon {
-		b.abandon(call.Request.Params.Text("requestState"), call.Caller.User)
+		b.abandon(call.Request.Text("requestState"), call.Caller.User)
 		return nil, nil
 	}
 	response, err := b.inner.Call(ctx, call)

@@ -40,14 +40,14 @@ func (b *Backend) callModernServer(ctx context.Context, call *host.Call) (*proto
 		if !response.NeedsInput() {
 			return forLegacyClient(call.Request, response), nil
 		}
-		answers, err := gather(ctx, call, response.Result.Object("inputRequests"))
+		answers, err := gather(ctx, call, response.Object("inputRequests"))
 		if err != nil {
 			return nil, err
 		}
 		if params = first; answers != nil {
 			params = params.With("inputResponses", answers)
 		}
-		if state := response.Result.Get("requestState"); state != nil {
+		if state := response.Get("requestState"); state != nil {
 			params = params.With("requestState", state)
 		}
 	}

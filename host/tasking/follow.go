@@ -26,10 +26,10 @@ type ownTask struct {
 // callLegacy runs a tool as a task of revision 2025-11-25, whose tasks/result waits for the end.
 func (b *Backend) callLegacy(ctx context.Context, call *host.Call) (*protocol.Message, error) {
 	response, err := b.send(ctx, call, protocol.MethodCallTool, call.Request.Params.With("task", []byte("{}")))
-	if err != nil || response.Result.Object("task") == nil {
+	if err != nil || response.Object("task") == nil {
 		return response, err
 	}
-	params := protocol.Object(nil).WithText("taskId", response.Result.Object("task").Text("taskId"))
+	params := protocol.Object(nil).WithText("taskId", response.Object("task").Text("taskId"))
 	if response, err = b.send(ctx, call, "tasks/result", params); err != nil {
 		return nil, b.giveUp(ctx, call, params, err)
 	}
@@ -60,7 +60,7 @@ func (b *Backend) callModern(ctx context.Context, call *host.Call) (*protocol.Me
 		if err != nil || !response.IsTask() {
 			return response, err
 		}
-		task = ownTask{caller.User, params.Text("name"), protocol.Object(nil).WithText("taskId", response.Result.Text("taskId"))}
+		task = ownTask{caller.User, params.Text("name"), protocol.Object(nil).WithText("taskId", response.Text("taskId"))}
 	}
 	response, err := b.poll(ctx, &declared, task)
 	if err != nil {
@@ -72,8 +72,8 @@ func (b *Backend) callModern(ctx context.Context, call *host.Call) (*protocol.Me
 // poll passes on the answers that a retry brings, and waits until the task ends or has another question.
 func (b *Backend) poll(ctx context.Context, call *host.Call, task ownTask) (*protocol.Message, error) {
 	var answers protocol.Object
-	if call.Request.Params.Get("requestState") != nil {
-		answers = call.Request.Params.Object("inputResponses")
+	if call.Request.Get("requestState") != nil {
+		answers = call.Request.Object("inputResponses")
 	}
 	if answers != nil {
 		if response, err := b.send(ctx, call, protocol.MethodUpdateTask, task.params.With("inputResponses", answers)); err != nil || response.Error != nil {

@@ -63,7 +63,7 @@ func start(ctx context.Context, kind trace.SpanKind, request *protocol.Message, 
 		name += " " + target
 		attributes = append(attributes, text("gen_ai.prompt.name", target))
 	case protocol.MethodReadResource, protocol.MethodSubscribe, protocol.MethodUnsubscribe:
-		attributes = append(attributes, text("mcp.resource.uri", request.Params.Text("uri")))
+		attributes = append(attributes, text("mcp.resource.uri", request.Text("uri")))
 	}
 	options = append(options, trace.WithSpanKind(kind), trace.WithAttributes(attributes...))
 	ctx, span := otel.Tracer("github.com/weft-mcp/weft").Start(ctx, clip(name), options...)
