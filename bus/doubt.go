@@ -2,8 +2,9 @@ package bus
 
 import "fmt"
 
-// doubtSeconds is how long a call in doubt waits for a word from its worker.
-const doubtSeconds = 30
+// doubtSeconds is how long a call in doubt waits for a word from its worker. Most gaps lose nothing,
+// so it outlasts ordinary long calls.
+const doubtSeconds = 300
 
 var errReplyLost = fmt.Errorf("the bus may have lost the reply, and the worker has said nothing of the call for %d s since", doubtSeconds)
 
