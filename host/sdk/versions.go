@@ -19,7 +19,10 @@ func setID(request mcp.Request, rawID []byte) {
 	if !isSince19 {
 		return
 	}
-	id, _ := reflect.TypeAssert[*jsonrpc.ID](reflect.ValueOf(request).Elem().FieldByIndex(idField.Index).Addr())
+	id, ok := reflect.TypeAssert[*jsonrpc.ID](reflect.ValueOf(request).Elem().FieldByIndex(idField.Index).Addr())
+	if !ok {
+		return
+	}
 	// MakeID fails only for other types, and the id is a string or a number.
 	if protocol.IsString(rawID) {
 		*id, _ = jsonrpc.MakeID(protocol.Text(rawID))
