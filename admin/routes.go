@@ -35,20 +35,20 @@ func (r *request) service() string { return r.PathValue("service") }
 
 func (a *Admin) routes() []route {
 	const get, post = http.MethodGet, http.MethodPost
-	onlyFailed := oneOf("true", "false")
+	boolean := oneOf("true", "false")
 	return []route{
 		{get, "status", toolServices, nil, func(r *request) (any, error) { return a.status(r.Context()), nil }},
 		{get, "traffic", toolServices, parameters{"service": anyText}, func(r *request) (any, error) {
 			return a.history.series(cmp.Or(r.query.Get("service"), allServices), time.Now()), nil
 		}},
-		{get, "calls", toolServices, parameters{"service": anyText, "failed": onlyFailed, "limit": wholeNumber}, func(r *request) (any, error) {
+		{get, "calls", toolServices, parameters{"service": anyText, "failed": boolean, "limit": wholeNumber}, func(r *request) (any, error) {
 			return a.history.latest(r.query.number("limit", defaultPage), r.query.callFilter()), nil
 		}},
-		{get, "tail", toolServices, parameters{"service": anyText, "failed": onlyFailed}, a.serveTail},
+		{get, "tail", toolServices, parameters{"service": anyText, "failed": boolean}, a.serveTail},
 		{get, "catalog", toolServices, catalogParameters, a.serveCatalog},
 		{get, "devices", toolServices, deviceParameters, a.serveDevices},
 		{get, "tasks", toolServices, parameters{"cursor": wholeNumber, "limit": wholeNumber}, a.serveTasks},
-		{post, "call", toolServices, nil, a.serveCall},
+		{post, "call", toolServices, parameters{"task": boolean}, a.serveCall},
 		{get, "views", toolViews, nil, func(*request) (any, error) { return a.views(), nil }},
 		{get, "services/{service}/logs", toolLogs, parameters{"lines": wholeNumber}, func(r *request) (any, error) {
 			return a.logs(r.Context(), r.service(), r.query.number("lines", defaultLines))

@@ -92,19 +92,11 @@ func (a *Admin) serveCall(r *request) (any, error) {
 	if _, hasTarget := message.Target(); !hasTarget || !message.IsRequest() {
 		return nil, refusef(http.StatusBadRequest, "send a request that calls a tool, gets a prompt, reads a resource or is about a task")
 	}
-	out := newLines(r.w)
-	handle := func(takesTasks bool) *protocol.Message {
-		client := consoleClient
-		if takesTasks {
-			client.Capabilities = protocol.WithTasks(client.Capabilities)
-		}
-		return a.edge.Handle(r.Context(), &edge.Caller{Identity: r.identity}, message.WithParams(client.Introduce(message.Params)), out)
+	client, out := consoleClient, newLines(r.w)
+	if r.query.Get("task") == "true" || strings.HasPrefix(message.Method, "tasks/") {
+		client.Capabilities = protocol.WithTasks(client.Capabilities)
 	}
-	// The console takes a task only from a tool that insists. Any other call shows its progress at once, and waits in no queue.
-	response := handle(strings.HasPrefix(message.Method, "tasks/"))
-	if response.ErrorCode() == protocol.CodeMissingCapability && protocol.HasTasks(response.Error.Object("data").Object("requiredCapabilities")) {
-		response = handle(true)
-	}
+	response := a.edge.Handle(r.Context(), &edge.Caller{Identity: r.identity}, message.WithParams(client.Introduce(message.Params)), out)
 	_ = out.Send("", response) // There is nobody else to tell.
 	return nil, nil
 }

@@ -50,10 +50,11 @@ export function parseExactly(text) {
 
 /**
  * Sends an MCP request as the signed-in user, and returns its result.
- * @param {string} method @param {Json} params @param {AbortSignal} signal @param {(notification: Json) => void} [notify]
+ * @param {string} method @param {Json} params @param {AbortSignal} signal
+ * @param {{notify?: (notification: Json) => void, task?: boolean}} options
  */
-export async function request(method, params, signal, notify) {
-  const response = await send("call", { method: "POST", body: JSON.stringify({ jsonrpc: "2.0", id: 1, method, params }), signal });
+export async function request(method, params, signal, { notify, task = false } = {}) {
+  const response = await send(`call?task=${task}`, { method: "POST", body: JSON.stringify({ jsonrpc: "2.0", id: 1, method, params }), signal });
   const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
   for (let rest = ""; ; ) {
     const chunk = (await reader?.read())?.value;
@@ -62,7 +63,7 @@ export async function request(method, params, signal, notify) {
     lines[0] = rest + lines[0];
     rest = lines.pop() ?? "";
     for (const message of lines.filter(Boolean).map(parseExactly)) {
-      if (message.error) throw new Error(message.error.message);
+      if (message.error) throw new Error(message.error.message, { cause: message.error });
       if (message.result) return message.result;
       notify?.(message);
     }

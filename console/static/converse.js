@@ -19,13 +19,28 @@ export async function converse(method, params, show, signal) {
   const notify = (notification) => notification.method === "notifications/progress" && show(progressBar(notification.params));
   for (let round = {}; ; ) {
     show(progressBar({}));
-    const result = await request(method, { ...params, ...round, _meta: { progressToken: 1 } }, signal, notify);
+    const result = await start(method, { ...params, ...round, _meta: { progressToken: 1 } }, signal, notify);
     if (result.resultType === "task") return follow(result.taskId, show, signal);
     if (result.resultType !== "input_required") return result;
     const answers = [];
     for (const [id, question] of Object.entries(result.inputRequests ?? {})) answers.push([id, await ask(question, show, signal)]);
     if (answers.length === 0) await pause();
     round = { inputResponses: Object.fromEntries(answers), requestState: result.requestState };
+  }
+}
+
+/**
+ * Takes a task only from a tool that insists. Any other call shows its progress at once, and waits in no queue.
+ * @param {string} method @param {Json} params @param {AbortSignal} signal @param {(notification: Json) => void} notify
+ */
+async function start(method, params, signal, notify) {
+  try {
+    return await request(method, params, signal, { notify });
+  } catch (error) {
+    const needs = /** @type {Json} */ (error).cause?.data?.requiredCapabilities;
+    if (signal.aborted || !needs?.extensions?.["io.modelcontextprotocol/tasks"]) throw error;
+    // Hanging up does not cancel a task. Only its id can, so that is waited for.
+    return request(method, params, AbortSignal.timeout(60000), { notify, task: true });
   }
 }
 
