@@ -55,22 +55,21 @@ func summarize(latencies []time.Duration, elapsed time.Duration) result {
 	return result{float64(len(latencies)) / elapsed.Seconds(), latencies[len(latencies)/2], latencies[len(latencies)*99/100]}
 }
 
-// compare warms both sides up, times them in alternating order, and returns the median run of each.
+// compare warms both sides up, times them in alternating order, and returns the round with the median ratio.
+// A shared machine changes speed within seconds, so only runs that are next to each other can be compared.
 func (r *rig) compare(connections int, reference, subject workload) (referenceResult, subjectResult result) {
 	sides := []workload{reference, subject}
-	var runs [2][]result
 	for _, side := range sides {
 		r.measure(side, connections, r.duration/4)
 	}
-	for round := range r.rounds {
+	rounds := make([][2]result, r.rounds)
+	for round := range rounds {
 		for _, side := range []int{round % 2, 1 - round%2} {
-			runs[side] = append(runs[side], r.measure(sides[side], connections, r.duration))
+			rounds[round][side] = r.measure(sides[side], connections, r.duration)
 		}
 	}
-	for _, results := range runs {
-		slices.SortFunc(results, func(a, b result) int { return cmp.Compare(a.rate, b.rate) })
-	}
-	return runs[0][r.rounds/2], runs[1][r.rounds/2]
+	slices.SortFunc(rounds, func(a, b [2]result) int { return cmp.Compare(a[1].rate/a[0].rate, b[1].rate/b[0].rate) })
+	return rounds[r.rounds/2][0], rounds[r.rounds/2][1]
 }
 
 // ratio compares two workloads and prints a row. A goal of 0 is none.
