@@ -114,7 +114,7 @@ func (v view) readResource(ctx context.Context, request *protocol.Message, sink 
 	response, err := v.send(ctx, to, request, sink)
 	if err == nil && response.ErrorCode() == protocol.CodeResourceNotFound && v.caller.era() == protocol.Modern {
 		// The modern era forbids that code, and a worker may know only the legacy one.
-		return &protocol.Message{ID: response.ID, Error: response.Error.With("code", protocol.Marshal(protocol.CodeInvalidParams))}, nil
+		return response.WithErrorCode(protocol.CodeInvalidParams), nil
 	}
 	if err != nil || response.Result == nil {
 		return response, err

@@ -50,6 +50,13 @@ func (m *Message) WithResult(result Object) *Message {
 	return &edited
 }
 
+// WithErrorCode returns a copy of the error response m with another code.
+func (m *Message) WithErrorCode(code int) *Message {
+	edited := *m
+	edited.Error = m.Error.With("code", Marshal(code))
+	return &edited
+}
+
 // Reply returns the successful response to m. A nil result is the empty one.
 func (m *Message) Reply(result Object) *Message {
 	if result == nil {

@@ -21,7 +21,7 @@ func forLegacyClient(request, response *protocol.Message) *protocol.Message {
 	case response.Error == nil:
 		return response.WithResult(withoutMeta(response.Result.Without("resultType", "ttlMs", "cacheScope"), protocol.MetaServerInfo))
 	case request.Method == protocol.MethodReadResource && response.ErrorCode() == protocol.CodeInvalidParams:
-		return withCode(response, protocol.CodeResourceNotFound)
+		return response.WithErrorCode(protocol.CodeResourceNotFound)
 	}
 	return response
 }
@@ -33,7 +33,7 @@ func forModernClient(call *host.Call, response *protocol.Message) *protocol.Mess
 	}
 	switch response.ErrorCode() {
 	case protocol.CodeResourceNotFound:
-		return withCode(response, protocol.CodeInvalidParams)
+		return response.WithErrorCode(protocol.CodeInvalidParams)
 	case codeVisitRequired:
 		return askForVisits(call, response)
 	}
@@ -50,7 +50,7 @@ func askForVisits(call *host.Call, refusal *protocol.Message) *protocol.Message 
 	_, mayNeedInput := call.Request.Target()
 	canVisit := call.Caller.Capabilities.Object("elicitation").Get("url") != nil
 	if requests == nil || !mayNeedInput || !canVisit || hasDeclinedVisit(call.Request) {
-		return withCode(refusal, protocol.CodeInvalidRequest)
+		return refusal.WithErrorCode(protocol.CodeInvalidRequest)
 	}
 	return call.Request.Reply(inputRequired(requests))
 }
@@ -74,11 +74,4 @@ func withoutMeta(object protocol.Object, keys ...string) protocol.Object {
 		return object.With("_meta", meta)
 	}
 	return object.Without("_meta")
-}
-
-// withCode returns an error response with another code.
-func withCode(response *protocol.Message, code int) *protocol.Message {
-	edited := *response
-	edited.Error = response.Error.With("code", protocol.Marshal(code))
-	return &edited
 }
