@@ -6,11 +6,5 @@ import "github.com/weft-mcp/weft/internal/share"
 // They last as long as their streams, so they are counted apart from calls, which they would crowd out.
 const MaxWatches = 100_000
 
-// WatchLimit returns a user's share of MaxWatches. A user gets another only while it holds fewer than are free,
-// which leaves room for those who have few. The anonymous user is everyone, and may hold all.
-func WatchLimit(user string) share.Limit {
-	if user == Anonymous {
-		return func(_, total int) bool { return total <= MaxWatches }
-	}
-	return func(held, total int) bool { return held-1 <= MaxWatches-total }
-}
+// WatchLimit returns a user's share of MaxWatches.
+func WatchLimit(user string) share.Limit { return share.Fair(user, MaxWatches) }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/segmentio/encoding/json"
 
+	"github.com/weft-mcp/weft/internal/share"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -50,7 +51,7 @@ type Idle struct {
 const MaxOpenQuestions = 256
 
 // Anonymous is the user of every caller while authentication is off.
-const Anonymous = "anonymous"
+const Anonymous = share.Anonymous
 
 // Caller is whom a call is for. The edge has verified it; the token stays there.
 type Caller struct {

@@ -14,11 +14,13 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/weft-mcp/weft/internal/heap"
+	"github.com/weft-mcp/weft/internal/memory"
 	"github.com/weft-mcp/weft/internal/version"
 )
 
 // Common are the flags of every program.
 type Common struct {
+	Memory    memory.Size      `placeholder:"SIZE" help:"Memory for this program and the servers that it hosts, such as 512MiB. Its budgets follow from that. The default is the limit of its container, or else the memory of the machine."`
 	LogLevel  slog.Level       `default:"info" placeholder:"LEVEL" help:"Least severe level to log: debug, info, warn or error."`
 	LogFormat string           `default:"text" enum:"text,json" help:"Format of the log on standard error: text or json."`
 	Version   kong.VersionFlag `env:"-" help:"Print the version."`
@@ -31,6 +33,12 @@ func (c *Common) Logger() *slog.Logger {
 		return slog.New(slog.NewJSONHandler(os.Stderr, options))
 	}
 	return slog.New(slog.NewTextHandler(os.Stderr, options))
+}
+
+// AfterApply runs when the flags have been parsed.
+func (c *Common) AfterApply() error {
+	memory.Set(c.Memory)
+	return nil
 }
 
 // Program is a struct of flags that embeds Common.
