@@ -58,7 +58,8 @@ func TestWhoSharesAConnection(t *testing.T) {
 }
 
 func TestIntroduction(t *testing.T) {
-	const own, all = `{"sampling":{}}`, `{"elicitation":{"form":{},"url":{}},"sampling":{"tools":{}}}`
+	const own, all = `{"sampling":{}}`, `{"elicitation":{"form":{},"url":{}},"sampling":{"tools":{}},` +
+		`"extensions":{"io.modelcontextprotocol/ui":{"mimeTypes":["text/html;profile=mcp-app"]}}}`
 	weft := version.Implementation.Text("name")
 	for _, c := range []struct {
 		isolation          bus.Isolation

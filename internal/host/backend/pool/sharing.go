@@ -116,7 +116,7 @@ const (
 func (o *Options) ownCaller(era protocol.Era, level capability) *bus.Caller {
 	capabilities := protocol.Object("{}")
 	if level == mostCapable {
-		capabilities = protocol.Object(`{"elicitation":{"form":{},"url":{}},"sampling":{"tools":{}}}`)
+		capabilities = protocol.WithApps(protocol.Object(`{"elicitation":{"form":{},"url":{}},"sampling":{"tools":{}}}`))
 	}
 	if o.Roots != nil || level == mostCapable && o.ClientRoots {
 		capabilities = capabilities.With("roots", []byte("{}"))
