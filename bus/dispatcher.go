@@ -33,7 +33,7 @@ const (
 	// maxOutage is how long a running call waits for this edge to get back on the bus.
 	maxOutage = 30 * time.Second
 	doneBatch = 128
-	// maxCalls does not count watches.
+	// maxCalls does not count watches. Each user has a share.
 	maxCalls = 100_000
 )
 
@@ -90,9 +90,9 @@ type Dispatcher struct {
 	gaps atomic.Uint64
 
 	mu        sync.Mutex
-	exchanges map[string]*exchange // by the last token of the reply subject
-	calls     int                  // how many of the exchanges are not watches
-	done      map[*Target][]string // calls to report with OpDone
+	exchanges map[string]*exchange  // by the last token of the reply subject
+	calls     share.Counter[string] // the exchanges that are not watches, by user
+	done      map[*Target][]string  // calls to report with OpDone
 }
 
 // NewDispatcher subscribes to the replies for an edge. Run releases the subscription.
@@ -180,7 +180,7 @@ func (d *Dispatcher) Call(ctx context.Context, to *Target, request Request, rece
 	if deadline, ok := ctx.Deadline(); ok {
 		header.Timeout = max(1, time.Until(deadline).Milliseconds())
 	}
-	x.isWatch = isWatch
+	x.user, x.isWatch = request.Caller.User, isWatch
 	if !isWatch {
 		defer to.end(to.begin())
 	}
@@ -202,11 +202,11 @@ func (d *Dispatcher) Resume(ctx context.Context, to *Target, from Ref, owner Aud
 func (d *Dispatcher) register(x *exchange) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if !x.isWatch {
-		if d.calls >= maxCalls {
-			return false
-		}
-		d.calls++
+	if x.resuming != nil {
+		x.user = x.resuming.User
+	}
+	if !x.isWatch && !d.calls.Take(x.user, 1, share.Fair(x.user, maxCalls)) {
+		return false
 	}
 	d.exchanges[x.token] = x
 	return true
@@ -217,7 +217,7 @@ func (d *Dispatcher) release(x *exchange, answered bool) {
 	var batch []string
 	d.mu.Lock()
 	if !x.isWatch && d.exchanges[x.token] == x {
-		d.calls--
+		d.calls.Release(x.user, 1)
 	}
 	delete(d.exchanges, x.token)
 	if answered && x.to.Control {

@@ -34,6 +34,7 @@ type exchange struct {
 
 	ticks, lostTicks int // guarded by the dispatcher's lock
 	isWatch          bool
+	user             string
 
 	mu        sync.Mutex
 	queue     []Frame

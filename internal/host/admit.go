@@ -48,10 +48,10 @@ func (c *call) admitClientRequest(ctx context.Context, request *protocol.Message
 	case c.arrivedInDrain:
 		return nil, refusedUnavailable
 	default:
-		if !c.in.gate.enter(ctx, c.header.Audience) {
+		if !c.in.gate.enter(ctx, c.header.Audience, &c.slot) {
 			return nil, refusedOverloaded
 		}
-		defer c.in.gate.leave()
+		defer c.slot.Release()
 	}
 	return c.serve(ctx, request)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/internal/share"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -69,9 +70,10 @@ func TestWhatIsAdmittedWhenFullOrDraining(t *testing.T) {
 				require.Equal(t, state, p.mustPark(t, "ada", 0))
 				p.ParkTask(ada.Audience, "t", p.onAbandon)
 
-				require.True(t, in.gate.enter(t.Context(), bob.Audience))
+				var slot share.Lease
+				require.True(t, in.gate.enter(t.Context(), bob.Audience, &slot))
 				assert.Equal(t, test.full, admit(t, in, test.caller, test.request), "when full")
-				in.gate.leave()
+				slot.Release()
 				in.calls.close()
 				assert.Equal(t, test.draining, admit(t, in, test.caller, test.request), "in a drain")
 			})

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/internal/share"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -52,11 +53,11 @@ type call struct {
 	arrivedInDrain bool
 	ctx            context.Context
 	cancel         context.CancelCauseFunc
-	bytes          atomic.Int64 // its share of callTable.bytes
+	bytes          atomic.Int64 // what it counts in the byteBudget
+	slot           share.Lease  // of the gate
 
 	// Guarded by the callTable's lock.
-	isWatch   bool
-	keptBytes int64
+	isWatch bool
 
 	mu            sync.Mutex
 	state         callState
@@ -85,12 +86,6 @@ func (in *instance) newCall(reply string) *call {
 
 func (c *call) ref(step int) bus.Ref {
 	return bus.Ref{Address: c.in.address, Call: c.header.Call, Step: step}
-}
-
-// charge counts bytes against the instance's bound or, if size is negative, gives them back.
-func (c *call) charge(size int) {
-	c.bytes.Add(int64(size))
-	c.in.calls.bytes.Add(int64(size))
 }
 
 // addChunk takes the part of a large request that starts at offset, and asks for the next.

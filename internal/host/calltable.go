@@ -4,36 +4,42 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/internal/recent"
+	"github.com/weft-mcp/weft/internal/share"
 )
 
 const (
 	// maxCalls counts watches too, and leaves as much room for all else.
 	maxCalls = 2 * bus.MaxWatches
-	// maxBytes bounds the requests and frames of all calls; past it, new calls are refused.
-	maxBytes = 1 << 30
-	// maxKeptCalls and maxKeptBytes bound the delivered calls that stay for a client that may resume.
-	maxKeptCalls = 50_000
+	// maxKeptBytes bounds the delivered calls that stay for a client that may resume. Each counts keptOverhead beside its frames.
 	maxKeptBytes = 128 << 20
+	keptOverhead = 2 << 10
 )
 
 // callTable holds every call from its arrival until nobody can ask about it again.
 // That is what lets an instance say for certain that it never got a call.
 type callTable struct {
-	bytes atomic.Int64 // of requests and frames
+	budget *byteBudget
 
-	mu        sync.Mutex
-	byID      map[string]*call
-	kept      []*call // delivered and resumable, oldest first
-	keptBytes int64
+	mu     sync.Mutex
+	byID   map[string]*call
+	byUser share.Counter[string]
+	kept   *recent.Shared[string, *call] // delivered and resumable
 	// forgottenBeat is the newest beat named by a call that was dropped while an edge could be waiting for it.
 	forgottenBeat int64
 	closed        bool
 }
 
-func newCallTable() *callTable { return &callTable{byID: map[string]*call{}} }
+func newCallTable(budget *byteBudget) *callTable {
+	t := &callTable{budget: budget, byID: map[string]*call{}}
+	t.kept = recent.NewShared(min(maxKeptBytes, budget.capacity/8), func(_ string, c *call) (string, int) {
+		return c.header.User, keptOverhead + int(c.bytes.Load())
+	})
+	t.kept.OnEvict = func(_ string, c *call) { t.dropLocked(c) }
+	return t
+}
 
 func (t *callTable) get(id string) *call {
 	t.mu.Lock()
@@ -49,12 +55,13 @@ func (t *callTable) all() []*call {
 
 func (t *callTable) has(matches func(*call) bool) bool { return slices.ContainsFunc(t.all(), matches) }
 
-// add records a call, unless its id is known or the table is full. A closed table still
+// add records a call, unless its id is known or its user has no room. A closed table still
 // takes calls, since some continue earlier work, and notes that they arrived in the drain.
 func (t *callTable) add(c *call) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.byID[c.header.Call] != nil || len(t.byID) >= maxCalls || t.bytes.Load() > maxBytes {
+	user := c.header.User
+	if t.byID[c.header.Call] != nil || !t.budget.hasRoom(user) || !t.byUser.Take(user, 1, share.Fair(user, maxCalls)) {
 		return false
 	}
 	t.byID[c.header.Call] = c
@@ -104,13 +111,9 @@ func (t *callTable) markDelivered(ids []string) {
 		case !resumable:
 			t.dropLocked(c)
 		case first:
-			c.keptBytes = c.bytes.Load()
-			t.keptBytes += c.keptBytes
-			t.kept = append(t.kept, c)
+			t.kept.Add(id, c)
+			c.uncharge()
 		}
-	}
-	for len(t.kept) > maxKeptCalls || t.keptBytes > maxKeptBytes {
-		t.dropOldestKeptLocked()
 	}
 }
 
@@ -121,11 +124,6 @@ func (t *callTable) age() {
 		if expired {
 			t.expire(c, awaited)
 		}
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for len(t.kept) > 0 && t.byID[t.kept[0].header.Call] == nil {
-		t.dropOldestKeptLocked()
 	}
 }
 
@@ -146,15 +144,12 @@ func (t *callTable) renewLeases() {
 	}
 }
 
-func (t *callTable) dropOldestKeptLocked() {
-	oldest := t.kept[0]
-	t.kept[0] = nil
-	t.kept = t.kept[1:]
-	t.keptBytes -= oldest.keptBytes
-	t.dropLocked(oldest)
-}
-
 func (t *callTable) dropLocked(c *call) {
+	if t.byID[c.header.Call] != c {
+		return
+	}
 	delete(t.byID, c.header.Call)
-	t.bytes.Add(-c.bytes.Swap(0))
+	t.byUser.Release(c.header.User, 1)
+	t.kept.Remove(c.header.Call)
+	c.uncharge()
 }

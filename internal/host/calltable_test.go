@@ -10,11 +10,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/protocol"
 )
+
+const maxBytes = 1 << 30
 
 // bareInstance has no bus, so its calls must send no frame.
 func bareInstance(t *testing.T) *instance {
-	return &instance{address: here, callsCtx: t.Context(), calls: newCallTable(), gate: newGate(1)}
+	return &instance{address: here, callsCtx: t.Context(), calls: newCallTable(&byteBudget{capacity: maxBytes}), gate: newGate(1)}
 }
 
 func addCall(t *testing.T, in *instance, header bus.Header, state callState) *call {
@@ -37,8 +40,11 @@ func TestCallTableRefusesWhatItCannotTake(t *testing.T) {
 
 	first.charge(maxBytes + 1)
 	assert.False(t, adds("b"), "past the bound on bytes")
+	assert.False(t, in.calls.budget.mayKeep("", largeResponse+1))
+	assert.True(t, in.calls.budget.mayKeep("ada", protocol.MaxMessageSize), "another user loses no result")
+	addCall(t, in, bus.Header{Call: "ada's", Caller: *modernCaller("ada")}, running)
 	in.calls.markDelivered([]string{"a", "unknown"})
-	assert.Zero(t, in.calls.bytes.Load())
+	assert.Zero(t, in.calls.budget.held.Total())
 	assert.True(t, adds("b"))
 }
 
@@ -111,17 +117,18 @@ func TestDeliveredCallStaysOnlyIfAClientCanResumeIt(t *testing.T) {
 	}
 }
 
-func TestOldestKeptCallGivesWay(t *testing.T) {
+func TestOldestKeptCallOfAGreedyUserGivesWay(t *testing.T) {
 	in := bareInstance(t)
-	for _, id := range []string{"a", "b", "c"} {
-		c := addCall(t, in, bus.Header{Call: id, Resumable: true}, finished)
+	for _, call := range [][2]string{{"ada", "first"}, {"greedy", "a"}, {"greedy", "b"}, {"greedy", "c"}} {
+		id := call[1]
+		c := addCall(t, in, bus.Header{Call: id, Resumable: true, Caller: *modernCaller(call[0])}, finished)
 		c.streamed = true
-		c.charge(maxKeptBytes / 2)
+		c.charge(maxKeptBytes / 4)
 		in.calls.markDelivered([]string{id, id})
 	}
 	assert.Nil(t, in.calls.get("a"))
-	assert.Len(t, in.calls.all(), 2)
-	assert.EqualValues(t, maxKeptBytes, in.calls.bytes.Load())
+	assert.Len(t, in.calls.all(), 3)
+	assert.Zero(t, in.calls.budget.held.Total(), "what is only kept keeps no new call out")
 }
 
 func TestCloseEndsEveryWatchAndNoOtherCall(t *testing.T) {
@@ -160,17 +167,17 @@ func TestCallTableProperties(t *testing.T) {
 		var bytes int64
 		for _, c := range calls {
 			if in.calls.get(c.header.Call) != nil {
-				bytes += c.bytes.Load()
+				bytes += max(0, c.bytes.Load())
 			} else if !c.delivered {
 				require.False(t, in.calls.neverGot(c.header.Beat), "seed %d", seed)
 			}
 		}
-		require.Equal(t, bytes, in.calls.bytes.Load(), "seed %d", seed)
+		require.EqualValues(t, bytes, in.calls.budget.held.Total(), "seed %d", seed)
 		for range 71 {
 			in.calls.age()
 		}
 		require.Empty(t, in.calls.byID, "seed %d", seed)
-		require.Empty(t, in.calls.kept, "seed %d", seed)
-		require.Zero(t, in.calls.bytes.Load()+in.calls.keptBytes, "seed %d", seed)
+		require.Empty(t, in.calls.kept.Keys(), "seed %d", seed)
+		require.Zero(t, in.calls.budget.held.Total()+in.calls.byUser.Total(), "seed %d", seed)
 	}
 }

@@ -41,7 +41,7 @@ func (c *call) send(ctx context.Context, message *protocol.Message) error {
 			c.mu.Unlock()
 			return errCallOver
 		}
-		if !c.outbox.IsFull() {
+		if c.hasRoomLocked() {
 			c.streamed = true
 			c.enqueueLocked(data)
 			c.mu.Unlock()
@@ -57,6 +57,11 @@ func (c *call) send(ctx context.Context, message *protocol.Message) error {
 			return errCallOver
 		}
 	}
+}
+
+// hasRoomLocked lets a call run ahead of its edge's window only while its user has room for that.
+func (c *call) hasRoomLocked() bool {
+	return !c.outbox.IsFull() && (!c.outbox.HasUnsent() || c.in.calls.budget.hasRoom(c.header.User))
 }
 
 // finish adds the response, which is never dropped and never waits.
@@ -76,7 +81,7 @@ func (c *call) finish(response *protocol.Message) {
 // enqueueLocked cuts a message into frames, and sends those that the window allows.
 func (c *call) enqueueLocked(data []byte) {
 	keep := 0
-	if c.header.Resumable {
+	if c.header.Resumable && (c.outbox.Size() < modestBytes || c.in.calls.budget.hasRoom(c.header.User)) {
 		keep = maxReplay
 	}
 	before := c.outbox.Size()

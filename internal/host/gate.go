@@ -14,41 +14,37 @@ const (
 	minQueue     = 128
 )
 
-// gate limits how many calls run at once. A short queue keeps the backend busy,
-// and one caller may fill only half of it, so that it cannot shut others out.
+// gate limits how many calls run at once. A short queue keeps the backend busy. Each user has a share of both.
 type gate struct {
-	slots  chan struct{}
-	queued share.Counter[bus.Audience]
+	slots  *share.Pool
+	queued share.Counter[string] // by queueHolder
 }
 
-func newGate(capacity int) *gate { return &gate{slots: make(chan struct{}, capacity)} }
+func newGate(capacity int) *gate { return &gate{slots: share.NewPool(capacity, 0)} }
 
-// enter reports whether the call may run. If so, leave must follow.
-func (g *gate) enter(ctx context.Context, caller bus.Audience) bool {
-	select {
-	case g.slots <- struct{}{}:
+// enter reports whether the call may run. If so, it has filled the slot, whose Release must follow.
+func (g *gate) enter(ctx context.Context, caller bus.Audience, slot *share.Lease) bool {
+	*slot = g.slots.Lease(caller.User)
+	if slot.TryGrow(1) {
 		return true
-	default:
 	}
-	if !g.queued.Take(caller, 1, g.fitsQueue) {
+	holder := queueHolder(caller)
+	if !g.queued.Take(holder, 1, share.Fair(holder, max(g.slots.Capacity(), minQueue))) {
 		return false
 	}
-	defer g.queued.Release(caller, 1)
-	select {
-	case g.slots <- struct{}{}:
-		return true
-	case <-time.After(maxQueueWait):
-	case <-ctx.Done():
-	}
-	return false
+	defer g.queued.Release(holder, 1)
+	ctx, cancel := context.WithTimeout(ctx, maxQueueWait)
+	defer cancel()
+	return slot.Grow(ctx, 1) == nil
 }
 
-func (g *gate) leave() { <-g.slots }
-
-func (g *gate) fitsQueue(ofCaller, total int) bool {
-	length := max(cap(g.slots), minQueue)
-	return total <= length && ofCaller <= length/2
+// queueHolder returns who has a share of the queue: the user or, where all callers are one user, the session.
+func queueHolder(caller bus.Audience) string {
+	if caller.User == bus.Anonymous {
+		return "session " + caller.Session
+	}
+	return caller.User
 }
 
 // load returns how many calls have a slot, and how many wait for one.
-func (g *gate) load() (running, waiting int) { return len(g.slots), g.queued.Total() }
+func (g *gate) load() (running, waiting int) { return g.slots.Total(), g.queued.Total() }

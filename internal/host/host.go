@@ -83,7 +83,7 @@ func newInstance(ctx context.Context, conn *bus.Conn, backend Backend, options O
 	in := &instance{
 		conn: conn, address: bus.Address{Service: options.Service, Instance: bus.NewID()}, backend: backend,
 		log:   conn.Log.With("service", options.Service),
-		calls: newCallTable(), gate: newGate(options.Capacity), runners: runners.New(),
+		calls: newCallTable(programBudget()), gate: newGate(options.Capacity), runners: runners.New(),
 	}
 	in.presence = newPresence(in, options)
 	in.callsCtx, in.cancelCalls = context.WithCancelCause(ctx)

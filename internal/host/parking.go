@@ -29,8 +29,8 @@ const (
 	parkKinds
 )
 
-// parkLimits bound the entries of each kind.
-var parkLimits = [parkKinds]struct{ perUser, total int }{byState: {256, 4096}, byTaskID: {4096, 16384}}
+// parkLimits bound the entries of each kind. Each user has a share.
+var parkLimits = [parkKinds]int{byState: 4096, byTaskID: 16384}
 
 // ErrNotParked is the answer to a requestState that continues no call.
 var ErrNotParked = protocol.Errorf(protocol.CodeInvalidParams,
@@ -197,12 +197,12 @@ func (p *Parking) add(entry *parkEntry) error {
 
 // takeRoomLocked counts one more entry. At a limit, the longest overdue entry that counts against that limit gives way.
 func (p *Parking) takeRoomLocked(key parkKey) bool {
-	count, limits, user := &p.counts[key.kind], parkLimits[key.kind], key.owner.User
-	fits := func(held, total int) bool { return held <= limits.perUser && total <= limits.total }
+	count, most, user := &p.counts[key.kind], parkLimits[key.kind], key.owner.User
+	fits := share.Fair(user, most)
 	if count.Take(user, 1, fits) {
 		return true
 	}
-	userIsFull := !count.HasRoom(user, 1, share.Each(limits.perUser))
+	userIsFull := !share.IsWithin(user, count.Held(user)+1, most)
 	var oldest *parkEntry
 	for other, entry := range p.entries {
 		makesRoom := other.kind == key.kind && (!userIsFull || other.owner.User == user)

@@ -158,18 +158,18 @@ func TestHowAParkedTaskEnds(t *testing.T) {
 
 func TestParkingHasAShareForEachUser(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, limits := newParker(), parkLimits[byState]
+		p, perUser := newParker(), parkLimits[byState]/2
 		bobs := p.mustPark(t, "bob", TaskKeep)
 		time.Sleep(time.Second)
 		oldest := p.mustPark(t, "ada", TaskKeep)
 		time.Sleep(time.Second)
-		for range limits.perUser - 1 {
+		for range perUser - 1 {
 			p.mustPark(t, "ada", TaskKeep)
 		}
 		_, err := p.park("ada", 0)
 		assert.Equal(t, errParkingFull, err)
 		p.ParkTask(bus.Audience{User: "ada"}, "1", p.onAbandon)
-		assert.Len(t, p.entries, limits.perUser+2, "tasks are counted apart")
+		assert.Len(t, p.entries, perUser+2, "tasks are counted apart")
 
 		time.Sleep(2 * answerTime)
 		p.mustPark(t, "ada", 0)
@@ -186,7 +186,7 @@ func TestParkingHasAShareForEachUser(t *testing.T) {
 func TestParkingIsBoundedForAllUsers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newParker()
-		for n := range parkLimits[byState].total {
+		for n := range parkLimits[byState] {
 			p.mustPark(t, strconv.Itoa(n), TaskKeep)
 		}
 		_, err := p.park("ada", 0)

@@ -41,9 +41,12 @@ func (c *call) run() {
 		response = request.Fail(err)
 	}
 	response = response.WithID(request.ID)
-	if response.Size() > protocol.MaxMessageSize {
+	switch size := response.Size(); {
+	case size > protocol.MaxMessageSize:
 		response = request.Fail(protocol.Failuref(protocol.TooLarge,
 			"the call ran, but its result is larger than %d MiB; ask for less", protocol.MaxMessageSize>>20))
+	case !c.in.calls.budget.mayKeep(c.header.User, size):
+		response = request.Fail(errUnfetched)
 	}
 	c.finish(response)
 }

@@ -11,3 +11,7 @@ func Fair(user string, capacity int) Limit {
 		return total <= capacity && (user == Anonymous || held-1 <= capacity-total)
 	}
 }
+
+// IsWithin reports whether Fair would let a user hold that much if nobody else held any.
+// It is for what hurts a user, such as the loss of a result, and so must not depend on what others do.
+func IsWithin(user string, held, capacity int) bool { return Fair(user, capacity)(held, held) }

@@ -7,6 +7,7 @@ import (
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/internal/edge/call"
 	"github.com/weft-mcp/weft/internal/edges"
+	"github.com/weft-mcp/weft/internal/share"
 	"github.com/weft-mcp/weft/protocol"
 	"github.com/weft-mcp/weft/sessions"
 )
@@ -44,8 +45,8 @@ func (r *Registry) add(s *stream, mostPerUser int) error {
 	user, session := s.audience.User, s.audience.Session
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.count >= maxStreams {
-		return protocol.Failuref(protocol.Overloaded, "this edge holds %d streams already; try again shortly", maxStreams)
+	if !share.Fair(user, maxStreams)(len(r.byUser[user])+1, r.count+1) {
+		return protocol.Failuref(protocol.Overloaded, "this edge has no room for another stream of yours; try again shortly")
 	}
 	// A session's new stream takes the place of its older one.
 	older := r.bySession[session]

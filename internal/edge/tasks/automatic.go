@@ -19,7 +19,7 @@ var errBusy = protocol.Failuref(protocol.Overloaded, "this edge follows too many
 
 // callAndPromote makes a plain call, and turns it into a task if it takes long.
 func (t *creator) callAndPromote(ctx context.Context, c *call.Call) (*protocol.Message, error) {
-	began, run := time.Now(), t.runner.open(bus.NewID())
+	began, run := time.Now(), t.runner.open(bus.NewID(), c.Caller.Identity.User)
 	if run == nil {
 		return nil, errBusy
 	}

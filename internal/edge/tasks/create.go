@@ -110,12 +110,12 @@ func (t *creator) create(ctx context.Context, c *call.Call) (*protocol.Message, 
 }
 
 func (t *creator) startOrQueue(ctx context.Context, r *record) (*record, error) {
-	if !t.scheduler.isBacklogged(r.Job.Service) {
+	if !t.scheduler.isBacklogged(r.Job.Service, r.Job.Caller.User) {
 		started, err := t.runner.start(ctx, r)
 		if _, waits := errors.AsType[mustWait](err); !waits {
 			return started, err
 		}
-		t.scheduler.announceIfFull(r.Job.Service)
+		t.scheduler.announceIfFull(r.Job.Service, r.Job.Caller.User)
 	}
 	r.queue(0)
 	return r, t.store.create(ctx, r)

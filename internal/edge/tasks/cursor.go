@@ -29,10 +29,13 @@ type queueCursor struct {
 	waiting []waiter
 	through uint64
 	begun   time.Time
+	// fullUsers are those for whom the latest scan found no room. It passes over their tasks without reading them.
+	fullUsers map[string]bool
 }
 
 type waiter struct {
 	key     string    // in the index
+	user    string    // once the task has been read
 	blocker string    // from mustWait; without one, each scan tries the task
 	created time.Time // of one that was refused
 }
@@ -56,11 +59,12 @@ func (s *scheduler) scanQueue(ctx context.Context, service string, cursor *queue
 		hasStopped = hasStopped || mustStop()
 		return hasStopped
 	}
+	cursor.fullUsers = map[string]bool{}
 	blocked := s.stillBlocked(ctx, service, slices.Concat(cursor.refused, cursor.waiting))
 	tryAll := func(waiters []waiter) []waiter {
 		kept := waiters[:0]
 		for _, w := range waiters {
-			if blocked[w.blocker] || isStopped() || s.try(ctx, &w) {
+			if blocked[w.blocker] || isStopped() || s.try(ctx, cursor, &w) {
 				kept = append(kept, w)
 			}
 		}
@@ -77,7 +81,7 @@ func (s *scheduler) scanQueue(ctx context.Context, service string, cursor *queue
 		} else if err != nil {
 			return err
 		}
-		if w := (waiter{key: entry.Key}); len(entry.Value) > 0 && s.try(ctx, &w) {
+		if w := (waiter{key: entry.Key}); len(entry.Value) > 0 && s.try(ctx, cursor, &w) {
 			fits = len(cursor.waiting) < maxWaiters
 			if fits {
 				cursor.waiting = append(cursor.waiting, w)
@@ -106,8 +110,11 @@ func (s *scheduler) stillBlocked(ctx context.Context, service string, waiters []
 }
 
 // try starts a task if it can, and reports whether it still waits.
-func (s *scheduler) try(ctx context.Context, w *waiter) bool {
-	err := s.dequeue(ctx, w.key)
+func (s *scheduler) try(ctx context.Context, cursor *queueCursor, w *waiter) bool {
+	if w.user != "" && s.isFull(cursor, w) {
+		return true
+	}
+	err := s.dequeue(ctx, cursor, w)
 	wait, waits := errors.AsType[mustWait](err)
 	w.blocker = wait.blocker
 	switch {
@@ -119,14 +126,23 @@ func (s *scheduler) try(ctx context.Context, w *waiter) bool {
 	return true
 }
 
-// dequeue starts the task that an index key stands for, or fails it if it can never start.
-func (s *scheduler) dequeue(ctx context.Context, key string) error {
+// isFull reports whether the waiter's user has no room. That holds for the rest of the scan, so that the user's tasks keep their order.
+func (s *scheduler) isFull(cursor *queueCursor, w *waiter) bool {
+	if !cursor.fullUsers[w.user] && s.runner.workers.anyWithRoom(parseIndexKey(w.key).owner, w.user) == nil {
+		cursor.fullUsers[w.user] = true
+	}
+	return cursor.fullUsers[w.user]
+}
+
+// dequeue starts the task that a waiter stands for, or fails it if it can never start.
+func (s *scheduler) dequeue(ctx context.Context, cursor *queueCursor, w *waiter) error {
 	store := s.runner.store
-	r, err := store.indexed(ctx, key)
+	r, err := store.indexed(ctx, w.key)
 	if err != nil {
 		return err
 	}
-	if time.Now().Before(r.NotBefore) {
+	w.user = r.Job.Caller.User
+	if time.Now().Before(r.NotBefore) || s.isFull(cursor, w) {
 		return mustWait{}
 	}
 	_, err = s.runner.start(ctx, r)

@@ -43,7 +43,7 @@ func (w *workers) probe(ctx context.Context, r *record, instance *catalog.Instan
 // cleared returns those of the blockers that no longer keep a call waiting. If the service
 // cannot say, it returns them all, so that each task asks for itself.
 func (w *workers) cleared(ctx context.Context, service string, blockers []string) []string {
-	instance := w.anyWithRoom(service)
+	instance := w.anyWithRoom(service, anyone)
 	if len(blockers) == 0 || instance == nil {
 		return nil
 	}

@@ -1,6 +1,7 @@
 package tasks
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -29,7 +30,7 @@ type scheduler struct {
 	peers  *edges.Group
 	runner *runner
 	wake   chan struct{}
-	// backlogs says when each service's queue was last said to wait for room. Every edge has it.
+	// backlogs says, by backlogName, when tasks were last said to wait for room. Every edge has it.
 	backlogs *lru.Cache[string, time.Time]
 
 	mu     sync.Mutex
@@ -39,7 +40,8 @@ type scheduler struct {
 type queue struct {
 	isNew      bool // something happened since the last scan began
 	isScanning bool
-	isFull     bool // tasks may be waiting for room
+	isFull     bool            // tasks may be waiting for room
+	fullUsers  map[string]bool // those whose tasks the last scan passed over, for want of a share
 	scanned    time.Time
 	refused    []waiter    // those that the next scan must try first
 	cursor     queueCursor // only the running scan uses it
@@ -48,6 +50,7 @@ type queue struct {
 // refusal says that an instance has refused a task, which is in its queue again.
 type refusal struct {
 	Instance string    `json:"instance"`
+	User     string    `json:"user,omitempty"`
 	Key      string    `json:"key"` // in the index
 	Created  time.Time `json:"created"`
 }
@@ -97,41 +100,56 @@ func (s *scheduler) onRefusal(event []byte, done func()) {
 	defer done()
 	var r refusal
 	if json.Unmarshal(event, &r) == nil {
-		service := parseIndexKey(r.Key).owner
-		s.runner.workers.refused.Add(r.Instance, time.Now())
-		s.backlogs.Add(service, time.Now())
-		s.add(service, waiter{key: r.Key, created: r.Created})
+		service, user := parseIndexKey(r.Key).owner, cmp.Or(r.User, anyone)
+		s.runner.workers.refused.Add(seat{r.Instance, user}, time.Now())
+		s.backlogs.Add(backlogName(service, user), time.Now())
+		s.add(service, waiter{key: r.Key, user: r.User, created: r.Created})
 	}
 }
 
 func (s *scheduler) onRoom(service string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if q := s.queues[service]; q != nil && (q.isFull || q.isScanning) {
+	if q := s.queues[service]; q != nil && (q.isFull || q.isScanning || len(q.fullUsers) > 0) {
 		q.isNew = true
 		s.signal()
 	}
 }
 
-// isBacklogged reports whether older tasks wait for room, which a new one must not take from them.
-func (s *scheduler) isBacklogged(service string) bool {
-	if at, ok := s.backlogs.Peek(service); ok && time.Since(at) < backlogLasts {
+// backlog stands for the tasks of one user, or of anyone, that wait for room at a service.
+type backlog struct{ service, user string }
+
+func backlogName(service, user string) string {
+	if user == anyone {
+		return service
+	}
+	return service + " " + user
+}
+
+// isBacklogged reports whether older tasks wait for room which a new one of that user must not take from them.
+func (s *scheduler) isBacklogged(service, user string) bool {
+	if s.wasAnnounced(service, anyone, backlogLasts) || s.wasAnnounced(service, user, backlogLasts) {
 		return true
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	q := s.queues[service]
-	return q != nil && q.isFull
+	return q != nil && (q.isFull || q.fullUsers[user])
 }
 
-// announceIfFull tells every edge if a service that is up has no room for its queue. It does so once in a scanInterval.
-func (s *scheduler) announceIfFull(name string) {
-	if at, ok := s.backlogs.Peek(name); ok && time.Since(at) < scanInterval {
+func (s *scheduler) wasAnnounced(service, user string, within time.Duration) bool {
+	at, ok := s.backlogs.Peek(backlogName(service, user))
+	return ok && time.Since(at) < within
+}
+
+// announceIfFull tells every edge if a service that is up has no room for a user's tasks. It does so once in a scanInterval.
+func (s *scheduler) announceIfFull(name, user string) {
+	if s.wasAnnounced(name, user, scanInterval) {
 		return
 	}
 	workers := s.runner.workers
-	if service := workers.service(name); service != nil && service.DownSince.IsZero() && workers.anyWithRoom(name) == nil {
-		s.peers.Announce(topicBacklog, []byte(name))
+	if service := workers.service(name); service != nil && service.DownSince.IsZero() && workers.anyWithRoom(name, user) == nil {
+		s.peers.Announce(topicBacklog, []byte(backlogName(name, user)))
 	}
 }
 
@@ -147,8 +165,8 @@ func (s *scheduler) run(ctx context.Context) {
 		for service, q := range due {
 			scans.Go(func() { s.scan(ctx, service, q) })
 		}
-		for _, service := range full {
-			s.announceIfFull(service)
+		for _, waiting := range full {
+			s.announceIfFull(waiting.service, waiting.user)
 		}
 		select {
 		case <-ctx.Done():
@@ -160,19 +178,22 @@ func (s *scheduler) run(ctx context.Context) {
 	}
 }
 
-// takeDue returns the queues that must now be scanned, and the services that have no room for theirs.
-func (s *scheduler) takeDue() (due map[string]*queue, full []string) {
+// takeDue returns the queues that must now be scanned, and who waits for room.
+func (s *scheduler) takeDue() (due map[string]*queue, full []backlog) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	due = map[string]*queue{}
 	for service, q := range s.queues {
+		for user := range q.fullUsers {
+			full = append(full, backlog{service, user})
+		}
 		switch {
 		case q.isScanning:
 		case s.runner.workers.service(service) == nil || !s.peers.Owns(service):
 			delete(s.queues, service) // A sweep brings it back.
-		case s.runner.workers.anyWithRoom(service) == nil:
+		case s.runner.workers.anyWithRoom(service, anyone) == nil:
 			q.isFull = true
-			full = append(full, service)
+			full = append(full, backlog{service, anyone})
 		case q.isNew || time.Since(q.scanned) >= scanInterval:
 			q.cursor.putFirst(q.refused)
 			q.isNew, q.isScanning, q.refused = false, true, nil
@@ -187,11 +208,12 @@ func (s *scheduler) scan(ctx context.Context, service string, q *queue) {
 	err := s.scanQueue(ctx, service, &q.cursor, func() bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		return len(q.refused) > 0 || s.runner.workers.anyWithRoom(service) == nil
+		return len(q.refused) > 0 || s.runner.workers.anyWithRoom(service, anyone) == nil
 	})
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	q.isScanning, q.isFull, q.scanned = false, errors.Is(err, errFull), time.Now()
+	q.fullUsers = q.cursor.fullUsers
 	if q.isNew {
 		s.signal()
 	} else if err == nil && q.cursor.isEmpty() {

@@ -29,11 +29,11 @@ var (
 // run follows one attempt at a task. It is the call's sink.
 type run struct {
 	call.Discard
-	runner *runner
-	id     string
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-	entry  *cancels.Entry
+	runner   *runner
+	id, user string
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	entry    *cancels.Entry
 	// counted is the instance among whose runs this one is counted, if any.
 	counted string
 
@@ -136,7 +136,7 @@ func (r *run) settle(o outcome) {
 			return
 		}
 		if err == nil && stored.Phase == phaseQueued && isRefusal(o.err) {
-			runner.peers.Announce(topicRefused, protocol.Marshal(refusal{r.record.Ticket.Instance, stored.Index, stored.Created}))
+			runner.peers.Announce(topicRefused, protocol.Marshal(refusal{r.record.Ticket.Instance, stored.Job.Caller.User, stored.Index, stored.Created}))
 		}
 		if err == nil || errors.Is(err, errUnknown) {
 			runner.workers.release(r.record, o.err == nil)

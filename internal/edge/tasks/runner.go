@@ -28,8 +28,9 @@ type runner struct {
 	// onRoom is called when a run has ended, and so has left room at an instance of the service.
 	onRoom func(service string)
 
-	runs  cancels.Registry // by task
-	group sync.WaitGroup
+	runs   cancels.Registry // by task
+	byUser share.Counter[string]
+	group  sync.WaitGroup
 
 	mu       sync.Mutex
 	isClosed bool
@@ -46,13 +47,13 @@ func newRunner(life context.Context, edge Edge, store *store, workers *workers, 
 
 // open must precede the write that makes the task this edge's, so that no cancel is missed
 // and no sweep takes it for an orphan. It returns nil if there is no room. Otherwise close must follow.
-func (r *runner) open(id string) *run {
+func (r *runner) open(id, user string) *run {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.isClosed || r.runs.Len() >= maxRuns {
+	if r.isClosed || !r.byUser.Take(user, 1, share.Fair(user, maxRuns)) {
 		return nil
 	}
-	opened := &run{runner: r, id: id, checked: time.Now()}
+	opened := &run{runner: r, id: id, user: user, checked: time.Now()}
 	opened.ctx, opened.cancel = context.WithCancelCause(r.life)
 	opened.entry = r.runs.Add(id, nil, opened.cancel)
 	r.group.Add(1)
@@ -62,8 +63,9 @@ func (r *runner) open(id string) *run {
 func (r *runner) close(ended *run) {
 	defer r.group.Done()
 	ended.entry.Remove()
+	r.byUser.Release(ended.user, 1)
 	if ended.counted != "" {
-		r.workers.runs.Release(ended.counted, 1)
+		r.workers.countRuns(ended.counted, ended.user, -1)
 	}
 	if ended.record != nil {
 		r.onRoom(ended.record.Job.Service)
@@ -107,12 +109,12 @@ func (r *runner) start(ctx context.Context, task *record) (*record, error) {
 
 // takeOver stores next as a task that this edge follows, beginning with first. It fails with mustWait if there is no room.
 func (r *runner) takeOver(ctx context.Context, old *record, next record, first func(*run) outcome) (*record, error) {
-	opened := r.open(old.ID)
+	opened := r.open(old.ID, old.Job.Caller.User)
 	if opened == nil {
 		return nil, mustWait{}
 	}
 	opened.counted = next.Ticket.Instance
-	r.workers.runs.Take(opened.counted, 1, share.Unlimited)
+	r.workers.countRuns(opened.counted, opened.user, 1)
 	next.Phase, next.Edge = phaseRunning, r.peers.Self
 	if err := r.store.save(ctx, old, &next); err != nil {
 		r.close(opened)

@@ -29,7 +29,7 @@ const (
 	topicChanged = "task"         // its id
 	topicEnded   = "task-end"     // the id of one that ended while it ran
 	topicQueued  = "task-queue"   // a service that has a new task in its queue
-	topicBacklog = "task-backlog" // a service whose queue waits for room
+	topicBacklog = "task-backlog" // the backlogName of a queue that waits for room
 	topicRefused = "task-refused" // a refusal
 )
 

@@ -18,9 +18,6 @@ import (
 	"github.com/weft-mcp/weft/protocol"
 )
 
-// fullFor is how long an instance that has refused a task counts as having no room.
-const fullFor = 250 * time.Millisecond
-
 // workers is how a stored task reaches the instances of its service, as its caller and under the rules in force.
 type workers struct {
 	peers    *edges.Group
@@ -30,13 +27,13 @@ type workers struct {
 	// execute is the rest of the chain. Extension.Intercept sets it.
 	execute call.Handler
 
-	// runs counts this edge's runs by instance. Unlike an instance's load, it includes a call that is about to be sent or stored.
-	runs    share.Counter[string]
-	refused *lru.Cache[string, time.Time] // when an instance last refused a task of any edge
+	// runs counts this edge's runs by instance, for each user and for anyone. Unlike an instance's load, it includes a call that is about to be sent or stored.
+	runs    share.Counter[seat]
+	refused *lru.Cache[seat, time.Time] // when an instance last refused a user's task, of any edge
 }
 
 func newWorkers(edge Edge) *workers {
-	return &workers{peers: edge.Peers, rules: edge.Rules, resolver: edge.Resolver, router: edge.Router, refused: recent.NewLocked[string, time.Time](4096)}
+	return &workers{peers: edge.Peers, rules: edge.Rules, resolver: edge.Resolver, router: edge.Router, refused: recent.NewLocked[seat, time.Time](4096)}
 }
 
 func (w *workers) service(name string) *catalog.Service {
@@ -67,28 +64,6 @@ func toolAt(instance *catalog.Instance, j *job) *catalog.Entry {
 	return instance.Manifest.Listings[j.Caller.Era()].Lists[protocol.Tools].Find(j.Tool)
 }
 
-// hasRoom reports whether an instance has room for one more call, as far as this edge knows.
-func (w *workers) hasRoom(instance *catalog.Instance) bool {
-	if instance.Manifest == nil || instance.Problem != "" {
-		return false
-	}
-	if at, ok := w.refused.Peek(instance.Instance); ok && time.Since(at) < fullFor {
-		return false
-	}
-	return instance.Capacity == 0 || instance.Load() < int64(instance.Capacity) && w.runs.HasRoom(instance.Instance, 1, share.Each(instance.Capacity))
-}
-
-// anyWithRoom returns an instance of the service that has room, or nil.
-func (w *workers) anyWithRoom(name string) *catalog.Instance {
-	service := w.service(name)
-	for i := 0; service != nil && i < len(service.Instances); i++ {
-		if w.hasRoom(&service.Instances[i]) {
-			return &service.Instances[i]
-		}
-	}
-	return nil
-}
-
 // place returns an instance that has room for the job, or nil. If only is set, it names the one that must take it.
 // An error says that the job can never start.
 func (w *workers) place(ctx context.Context, j *job, only string) (*catalog.Instance, error) {
@@ -115,7 +90,7 @@ func (w *workers) place(ctx context.Context, j *job, only string) (*catalog.Inst
 	}
 	var full []*bus.Target
 	for i := range service.Instances {
-		if instance := &service.Instances[i]; !w.hasRoom(instance) {
+		if instance := &service.Instances[i]; !w.hasRoom(instance, j.Caller.User) {
 			full = append(full, instance.Target)
 		}
 	}

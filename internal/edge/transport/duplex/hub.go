@@ -52,7 +52,7 @@ type Hub struct {
 	group    sync.WaitGroup
 
 	mu          sync.Mutex
-	connections int
+	connections share.Counter[string] // by user; byUser has only those that the roles allow
 }
 
 // NewHub returns a hub whose calls may take that long to finish at Shutdown.
@@ -63,12 +63,12 @@ func NewHub(e *edge.Edge, drain time.Duration) *Hub {
 // Serve serves one client until it leaves, ctx ends or the hub shuts down. It closes
 // the link, and returns why.
 func (h *Hub) Serve(ctx context.Context, client Client, link Link) error {
-	err := h.enter()
+	err := h.enter(client.Identity.User)
 	if err != nil {
 		link.Close(ctx, err)
 		return err
 	}
-	defer h.leave()
+	defer h.leave(client.Identity.User)
 	// A modern client is known only by its user. A legacy one's session is entered by its stream.
 	user := bus.Audience{User: client.Identity.User}
 	h.edge.Clients().Enter(user)
@@ -77,26 +77,23 @@ func (h *Hub) Serve(ctx context.Context, client Client, link Link) error {
 }
 
 // enter counts a connection that Shutdown must wait for. Unless it fails, leave must follow.
-func (h *Hub) enter() error {
+func (h *Hub) enter(user string) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.connections >= maxConnections {
-		return protocol.Failuref(protocol.Overloaded, "this edge holds %d connections already; try again shortly", maxConnections)
-	}
 	select {
 	case <-h.stopping:
 		return ErrStopping
 	default:
 	}
-	h.connections++
+	if !h.connections.Take(user, 1, share.Fair(user, maxConnections)) {
+		return protocol.Failuref(protocol.Overloaded, "this edge has no room for another connection of yours; try again shortly")
+	}
 	h.group.Add(1)
 	return nil
 }
 
-func (h *Hub) leave() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.connections--
+func (h *Hub) leave(user string) {
+	h.connections.Release(user, 1)
 	h.group.Done()
 }
 
