@@ -57,6 +57,7 @@ func (p *prober) ensure(ctx context.Context) error {
 func (p *prober) probe(ctx context.Context) error {
 	// Only a legacy handshake shows whether there are sessions. Under Auto its connection counts as a spare.
 	p.conns.setMode(mode{isolation: Auto})
+	p.discoverFirst(ctx)
 	least, era, err := inEitherEra(protocol.Legacy, func(era protocol.Era) (bus.Offer, error) { return p.list(ctx, era, leastCapable) })
 	if err != nil && !p.options.PerCaller {
 		return err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weft-mcp/weft/internal/host"
@@ -26,6 +27,8 @@ type Client struct {
 	ctx   context.Context
 	end   context.CancelCauseFunc
 	group sync.WaitGroup
+
+	hasRepeated atomic.Bool // see isWorthRepeating
 
 	mu sync.Mutex
 	// session and revision are what a legacy handshake has settled.

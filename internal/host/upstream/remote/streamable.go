@@ -121,6 +121,8 @@ func (r *postRequest) refused(ctx context.Context, response *http.Response, inSe
 	case inSession && status == http.StatusNotFound && (!isAnswer || unknownSession.Match(body)),
 		inSession && status == http.StatusBadRequest && !isAnswer && unknownSession.Match(body):
 		return r.lose()
+	case isError && r.isWorthRepeating(messages[0]):
+		return r.post(ctx, r.hangUp, r.request, r.call)
 	case isAnswer, isError && r.request.IsRequest() && status == http.StatusBadRequest && r.request.Method != protocol.MethodInitialize:
 		r.peer.Receive(ctx, messages[0].WithID(r.request.ID), r.call)
 		return nil
