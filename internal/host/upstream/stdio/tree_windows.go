@@ -23,7 +23,7 @@ func startTree(cmd *exec.Cmd) (*tree, error) {
 	if err == nil {
 		// A group of its own keeps Ctrl+C from ending the server before its calls have drained.
 		cmd.SysProcAttr = &windows.SysProcAttr{CreationFlags: windows.CREATE_NEW_PROCESS_GROUP}
-		err = cmd.Start()
+		err = startProgram(cmd)
 	}
 	if err == nil {
 		if err = t.admit(cmd.Process.Pid); err != nil {
