@@ -17,7 +17,10 @@ import (
 	"github.com/weft-mcp/weft/test/testbed"
 )
 
-const conformanceServer = "github.com/modelcontextprotocol/go-sdk/conformance/everything-server"
+const (
+	conformanceSuite  = "@modelcontextprotocol/conformance/dist/index.js"
+	conformanceServer = "github.com/modelcontextprotocol/go-sdk/conformance/everything-server"
+)
 
 // nodeModule returns a path in the packages that "make interop" installs.
 func nodeModule(t *testing.T, path string) string {
@@ -32,7 +35,7 @@ type conformanceCheck struct{ ID, Status, ErrorMessage string }
 // runConformance returns each scenario's checks, and the scenarios that the revision scores.
 func runConformance(t *testing.T, url, revision string) (checks map[string][]conformanceCheck, scored []string) {
 	results := t.TempDir()
-	suite := exec.CommandContext(t.Context(), "node", nodeModule(t, "@modelcontextprotocol/conformance/dist/index.js"),
+	suite := exec.CommandContext(t.Context(), "node", nodeModule(t, conformanceSuite),
 		"server", "--url", url, "--requirements", revision, "--output-dir", results)
 	// Its exit status ignores warnings, and counts scenarios that a caller may expect to fail.
 	output, _ := suite.CombinedOutput()

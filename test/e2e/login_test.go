@@ -3,8 +3,11 @@
 package e2e
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"os"
@@ -29,7 +32,9 @@ type protected struct {
 	mu                         sync.Mutex
 	issued                     int
 	access, refresh, challenge string
-	scope                      string // of the last request for a token
+	scope                      string // of the last sign-in
+	// needs is a scope without which a call gets a 403.
+	needs string
 }
 
 func newProtected(t *testing.T) *protected {
@@ -50,7 +55,7 @@ func newProtected(t *testing.T) *protected {
 	})
 	mux.HandleFunc("/authorize", func(w http.ResponseWriter, r *http.Request) {
 		g.mu.Lock()
-		g.challenge = r.FormValue("code_challenge")
+		g.challenge, g.scope = r.FormValue("code_challenge"), r.FormValue("scope")
 		g.mu.Unlock()
 		http.Redirect(w, r, r.FormValue("redirect_uri")+"?code=c&state="+url.QueryEscape(r.FormValue("state")), http.StatusFound)
 	})
@@ -59,7 +64,15 @@ func newProtected(t *testing.T) *protected {
 	mux.HandleFunc("/mcp", func(w http.ResponseWriter, r *http.Request) {
 		g.mu.Lock()
 		isValid := g.access != "" && r.Header.Get("Authorization") == "Bearer "+g.access
+		needs, granted := g.needs, g.scope
 		g.mu.Unlock()
+		body, _ := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		if isValid && bytes.Contains(body, []byte("tools/call")) && !strings.Contains(granted, needs) {
+			w.Header().Set("WWW-Authenticate", `Bearer error="insufficient_scope", scope="`+needs+`", resource_metadata="`+base+`/resource"`)
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
 		if isValid {
 			server.ServeHTTP(w, r)
 			return
@@ -88,7 +101,7 @@ func (g *protected) issue(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	g.issued++
-	g.scope = r.FormValue("scope")
+	g.scope = cmp.Or(r.FormValue("scope"), g.scope)
 	g.access, g.refresh = fmt.Sprint("access-token-", g.issued), fmt.Sprint("refresh-token-", g.issued)
 	writeDocument(w, http.StatusOK, args{"access_token": g.access, "refresh_token": g.refresh, "token_type": "Bearer", "expires_in": 3600})
 }
@@ -190,4 +203,28 @@ func TestClientSecretStaysWithItsIssuerAcrossRestarts(t *testing.T) {
 	other.mu.Lock()
 	defer other.mu.Unlock()
 	assert.Zero(t, other.issued)
+}
+
+// signIn runs "worker login", and opens the page that it prints.
+func signIn(t *testing.T, home string, flags ...string) {
+	login := workerAt(t, home, append([]string{"login"}, flags...)...)
+	testbed.NewRaw(t, login.Await(`(?m)^(http\S+)\n`)).Get("")
+	require.Zero(t, login.ExitCode())
+}
+
+func TestLoginAfterA403AsksForBothScopes(t *testing.T) {
+	t.Parallel()
+	g, f, home := newProtected(t), testbed.NewFabric(t), t.TempDir()
+	g.needs = "write"
+	file := testbed.File(t, "mcp.json", serversJSON(t, args{"a": args{"url": g.url + "?project=demo"}}))
+	signIn(t, home, "a", "--servers", file)
+	workerAt(t, home, "--nats", f.NATS, "--servers", file).Await(`msg=serving`)
+	client := testbed.Connect(t, f.Edge().URL+"/mcp", testbed.Legacy, nil)
+	assert.Regexp(t, `403 Forbidden.*"write"; run: worker login a`, testbed.TextOf(client.Call("a__header", args{"text": "Authorization"})))
+
+	signIn(t, home, "a", "--servers", file)
+	assert.Equal(t, "Bearer access-token-2", client.Text("a__header", args{"text": "Authorization"}))
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	assert.Equal(t, "read admin write", g.scope)
 }

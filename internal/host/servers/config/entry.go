@@ -74,8 +74,10 @@ type OAuth struct {
 	ClientID, ClientSecret string
 	// Issuer and TokenURL, if set, say which authorization server that is.
 	Issuer, TokenURL string
-	CallbackPort     int
-	Scopes           []string
+	// MetadataURL is the address of a client id metadata document.
+	MetadataURL  string
+	CallbackPort int
+	Scopes       []string
 }
 
 // fieldError is a problem with one key of an entry.
@@ -145,6 +147,9 @@ func (e *Entry) checkRemote() error {
 		if address != "" && (asURL(address).Host == "" || strings.Contains(address, userMark)) {
 			return badField("oauth", "needs a URL as its %q, with no ${user.id}", key)
 		}
+	}
+	if document := asURL(e.OAuth.MetadataURL); e.OAuth.MetadataURL != "" && (document.Scheme != "https" || len(document.Path) < 2 || document.User != nil || document.Fragment != "") {
+		return badField("oauth", `needs an https URL with a path, and no user or fragment, as its "client_metadata_url"`)
 	}
 	for name, value := range e.For("a").Headers {
 		if !headerName.MatchString(name) || strings.ContainsFunc(value, func(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f }) {

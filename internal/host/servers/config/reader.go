@@ -194,12 +194,14 @@ func (r *reader) readOAuth(oauth *OAuth, object hujson.Value) {
 			oauth.Issuer = strings.TrimSpace(r.text(key, value))
 		case "tokenurl":
 			oauth.TokenURL = strings.TrimSpace(r.text(key, value))
+		case "clientmetadataurl", "clientidmetadatadocumenturl":
+			oauth.MetadataURL = strings.TrimSpace(r.text(key, value))
 		case "callbackport":
 			oauth.CallbackPort = r.number(key, value)
-		case "scopes":
+		case "scopes", "scope":
 			oauth.Scopes = strings.Fields(strings.Join(r.list(key, value, r.text), " "))
 		default:
-			for _, known := range []string{"issuer", "token_url"} {
+			for _, known := range []string{"issuer", "token_url", "client_metadata_url", "scopes"} {
 				if isNear(plainKey(key), plainKey(known)) {
 					r.fail(key, value, "is unknown; did you mean %q?", known)
 				}

@@ -18,7 +18,8 @@ func TestReference(t *testing.T) {
 	file, err := parser.ParseFile(token.NewFileSet(), "reader.go", nil, 0)
 	require.NoError(t, err)
 	prefixes := map[string]string{"readKey": "", "readOwnKey": "", "readOAuth": "oauth."}
-	spellings := map[string]string{"clientid": "client_id", "clientsecret": "client_secret", "callbackport": "callback_port", "tokenurl": "token_url"}
+	spellings := map[string]string{"clientid": "client_id", "clientsecret": "client_secret", "callbackport": "callback_port", "tokenurl": "token_url",
+		"clientmetadataurl": "client_metadata_url"}
 	var keys []string
 	for _, declaration := range file.Decls {
 		function, ok := declaration.(*ast.FuncDecl)

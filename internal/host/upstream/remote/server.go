@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weft-mcp/weft/internal/host"
+	"github.com/weft-mcp/weft/internal/oauthflow"
 	"github.com/weft-mcp/weft/internal/redact"
 	"github.com/weft-mcp/weft/internal/version"
 	"github.com/weft-mcp/weft/protocol"
@@ -33,7 +34,7 @@ const (
 type Authorizer interface {
 	// Token returns the current token, or "" if there is none.
 	Token(ctx context.Context) string
-	// Renew takes a 401, and the token that got it. It returns nil if another attempt may
+	// Renew takes a 401 or a 403 for want of a scope, and the token that got it. It returns nil if another attempt may
 	// do better, and otherwise what the operator must do.
 	Renew(ctx context.Context, refusal *http.Response, token string) error
 	// Tokens returns those that it has lately handed out, for redaction.
@@ -109,23 +110,23 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 	return nil
 }
 
-// Do sends one request, and sends it again if a 401 leads to a better token.
+// Do sends one request, and sends it again if a refusal leads to a better token.
 func (s *Server) Do(ctx context.Context, method, target string, header http.Header, body []byte) (*http.Response, error) {
 	usesToken := s.Authorizer != nil && !s.hasOwnAuthorization()
-	renewed := false
+	renewedAfter := map[int]bool{} // by status
 	for {
 		var token string
 		if usesToken {
 			token = s.Authorizer.Token(ctx)
 		}
 		response, err := s.send(ctx, credentials{s, token}, method, target, header, body)
-		if err != nil || response.StatusCode != http.StatusUnauthorized || s.Authorizer == nil {
+		if err != nil || s.Authorizer == nil || !asksForToken(response, usesToken) {
 			return response, err
 		}
 		switch {
 		case !usesToken:
 			err = errors.New(`it refuses the authorization in the entry's "headers" or "url"`)
-		case renewed:
+		case renewedAfter[response.StatusCode]:
 			err = fmt.Errorf("it refuses a new token; run: worker login %s", s.Name)
 		case !s.isOwn(response.Request.URL):
 			err = errors.New(`it redirects to another host, which gets no credentials; put that address in "url"`)
@@ -134,10 +135,16 @@ func (s *Server) Do(ctx context.Context, method, target string, header http.Head
 		}
 		_ = response.Body.Close()
 		if err != nil {
-			return nil, protocol.Failuref(protocol.Unavailable, "the server of the entry %q answers 401 Unauthorized: %v", s.Name, err)
+			return nil, protocol.Failuref(protocol.Unavailable, "the server of the entry %q answers %d %s: %v",
+				s.Name, response.StatusCode, http.StatusText(response.StatusCode), err)
 		}
-		renewed = true
+		renewedAfter[response.StatusCode] = true
 	}
+}
+
+func asksForToken(response *http.Response, usesToken bool) bool {
+	return response.StatusCode == http.StatusUnauthorized ||
+		response.StatusCode == http.StatusForbidden && usesToken && oauthflow.ChallengeIn(response.Header).LacksScope
 }
 
 func (s *Server) send(ctx context.Context, via credentials, method, target string, header http.Header, body []byte) (*http.Response, error) {

@@ -18,13 +18,14 @@ func login(ctx context.Context, setup kind.Setup, out io.Writer) error {
 	hello := protocol.NewRequest([]byte("1"), protocol.MethodInitialize, protocol.Marshal(map[string]any{
 		"protocolVersion": protocol.Legacy.Newest(), "capabilities": struct{}{}, "clientInfo": version.Implementation,
 	}))
+	list := protocol.NewRequest([]byte("2"), protocol.Lists[protocol.Tools].Method, protocol.Object("{}"))
 	header := http.Header{"Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"}}
-	// The 401 says where to sign in. An HTTP+SSE server may give it only for a GET.
+	// The 401 says where to sign in. A server may let anyone shake hands, and one with HTTP+SSE may give it only for a GET.
 	refusal := &http.Response{StatusCode: http.StatusUnauthorized, Body: http.NoBody}
 	for _, probe := range []struct {
 		method string
 		body   []byte
-	}{{http.MethodPost, hello.Append(nil)}, {http.MethodGet, nil}} {
+	}{{http.MethodPost, hello.Append(nil)}, {http.MethodPost, list.Append(nil)}, {http.MethodGet, nil}} {
 		response, err := server.Do(ctx, probe.method, server.URL.String(), header, probe.body)
 		if err != nil {
 			return err

@@ -2,17 +2,14 @@ package oauth
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 
+	"github.com/weft-mcp/weft/internal/oauthflow"
 	"github.com/weft-mcp/weft/internal/userfile"
 	"github.com/weft-mcp/weft/protocol"
 )
@@ -20,9 +17,6 @@ import (
 // A server's metadata says where to get a token, so whoever controls the server could have the client's
 // secret sent anywhere. This file lets it go only to the issuer and the token endpoint that the operator
 // has named, or else to the token endpoint that got it first.
-
-// maxMetadata is as much of a document as go-sdk reads.
-const maxMetadata = 1 << 20
 
 // pin is the token endpoint that got a client's secret first. It stays on disk.
 type pin struct {
@@ -54,7 +48,7 @@ func (a *Account) pinned() (string, error) {
 		path, _ := a.pinFile().Path() // It has just been read.
 		return "", fmt.Errorf("%s is damaged, or from another version", path)
 	}
-	if a.Issuer != "" && !sameIssuer(a.Issuer, first.Issuer) {
+	if a.Issuer != "" && !oauthflow.SameIssuer(a.Issuer, first.Issuer) {
 		return "", nil // The operator has named another issuer since.
 	}
 	return first.TokenURL, nil
@@ -106,8 +100,6 @@ type wrongIssuer struct{ error }
 
 func wrongIssuerf(format string, args ...any) error { return wrongIssuer{fmt.Errorf(format, args...)} }
 
-func sameIssuer(a, b string) bool { return strings.TrimSuffix(a, "/") == strings.TrimSuffix(b, "/") }
-
 // normalized spells an address as a request does.
 func normalized(address string) string {
 	if parsed, err := url.Parse(address); err == nil {
@@ -116,98 +108,15 @@ func normalized(address string) string {
 	return address
 }
 
-// guard is the http.RoundTripper of one sign-in. Go-sdk finds the authorization server and uses it in one step,
-// so only its requests show which one that is.
-type guard struct {
-	account *Account
-	// vouched are the endpoints in the metadata of the named issuer.
-	vouched []string
-	// refusal is kept, since go-sdk words some errors anew and skips others.
-	refusal error
-}
-
-func (g *guard) client() *http.Client { return &http.Client{Timeout: requestTimeout, Transport: g} }
-
-func (g *guard) RoundTrip(request *http.Request) (*http.Response, error) {
-	isFirstPost := request.Method != http.MethodGet && request.Response == nil
-	if isFirstPost && g.refusal == nil {
-		g.refusal = g.checkPost(request)
+// discover finds the server's issuer. It fails for one that may not get the secret, before a person is sent to its page.
+func (a *Account) discover(ctx context.Context, server *url.URL, challenge oauthflow.Challenge) (*oauthflow.Issuer, error) {
+	issuer, err := flow.Discover(ctx, server, challenge, a.Issuer)
+	if _, isOther := errors.AsType[oauthflow.OtherIssuerError](err); isOther {
+		return nil, wrongIssuerf(`%v, but the entry names %.200q, so no secret was sent; `+
+			`if the server has moved there, change "issuer" and the client in the entry's "oauth"`, err, a.Issuer)
 	}
-	if g.refusal != nil {
-		return nil, abort(request, g.refusal)
-	}
-	response, err := client.Transport.RoundTrip(request)
-	if err != nil || request.Method != http.MethodGet || response.StatusCode != http.StatusOK {
-		return response, err
-	}
-	document, err := io.ReadAll(io.LimitReader(response.Body, maxMetadata))
-	_ = response.Body.Close()
-	g.refusal = g.checkMetadata(request.URL, document)
-	if err := cmp.Or(g.refusal, err); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	response.Body = io.NopCloser(bytes.NewReader(document))
-	return response, nil
-}
-
-// checkMetadata ends a sign-in before a person is sent to the wrong issuer's page.
-func (g *guard) checkMetadata(from *url.URL, document []byte) error {
-	var metadata struct {
-		Issuer       string `json:"issuer"`
-		Token        string `json:"token_endpoint"`
-		Registration string `json:"registration_endpoint"`
-	}
-	if json.Unmarshal(document, &metadata) != nil || metadata.Token == "" {
-		return nil // It is the resource's, or go-sdk will reject it.
-	}
-	if named := g.account.Issuer; named != "" {
-		if !sameIssuer(named, metadata.Issuer) {
-			return g.otherIssuer(metadata.Issuer)
-		}
-		if issuer, err := url.Parse(named); err == nil && sameOrigin(issuer, from) {
-			g.vouched = append(g.vouched, normalized(metadata.Token), normalized(metadata.Registration))
-		}
-	}
-	return g.account.checkEndpoint(metadata.Token)
-}
-
-// checkPost also covers an issuer with no metadata, whose endpoints go-sdk guesses.
-func (g *guard) checkPost(request *http.Request) error {
-	endpoint, named := request.URL.String(), g.account.Issuer
-	if named != "" && !slices.Contains(g.vouched, endpoint) && !strings.HasPrefix(endpoint, strings.TrimSuffix(named, "/")+"/") {
-		return g.otherIssuer(endpoint)
-	}
-	if request.Header.Get("Content-Type") == "application/json" {
-		return nil // It registers a new client, and has no secret yet.
-	}
-	return g.account.pinEndpoint(request.Context(), endpoint)
-}
-
-func (g *guard) otherIssuer(at string) error {
-	return wrongIssuerf(`the server names the issuer at %.200q, but the entry names %.200q, so no secret was sent; `+
-		`if the server has moved there, change "issuer" and the client in the entry's "oauth"`, at, g.account.Issuer)
-}
-
-// withinOrigin is the http.RoundTripper that lets no redirect take a token request, with its secrets, to another origin.
-type withinOrigin struct{}
-
-func (withinOrigin) RoundTrip(request *http.Request) (*http.Response, error) {
-	first := request
-	for first.Response != nil {
-		first = first.Response.Request
-	}
-	if first.Method != http.MethodGet && !sameOrigin(first.URL, request.URL) {
-		return nil, abort(request, errors.New("the authorization server redirects to another host, which gets no secret"))
-	}
-	return http.DefaultTransport.RoundTrip(request)
-}
-
-func sameOrigin(a, b *url.URL) bool { return a.Scheme == b.Scheme && strings.EqualFold(a.Host, b.Host) }
-
-// abort closes the body of a request that is not sent, as an http.RoundTripper must.
-func abort(request *http.Request, cause error) error {
-	if request.Body != nil {
-		_ = request.Body.Close()
-	}
-	return cause
+	return issuer, a.checkEndpoint(issuer.TokenEndpoint)
 }

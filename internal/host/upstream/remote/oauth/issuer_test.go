@@ -1,12 +1,14 @@
 package oauth
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
 	"os"
 	"regexp"
+	"strings"
 	"sync"
 	"testing"
 
@@ -24,6 +26,8 @@ type site struct {
 	redirect        string
 	// got holds the secrets and refresh tokens that were posted to it.
 	got []string
+	// scope is the last that was asked for.
+	scope string
 }
 
 func newSite(t *testing.T) *site {
@@ -51,14 +55,17 @@ func (s *site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer s.mu.Unlock()
 	w.Header().Set("Content-Type", "application/json")
 	answer := func(document map[string]any) { _ = json.NewEncoder(w).Encode(document) }
+	s.scope = cmp.Or(r.FormValue("scope"), s.scope)
 	switch {
 	case r.URL.Path == "/.well-known/oauth-protected-resource/mcp":
-		answer(map[string]any{"resource": s.url + "/mcp", "authorization_servers": []string{s.names}})
+		answer(map[string]any{"resource": s.url + "/mcp", "authorization_servers": []string{s.names}, "scopes_supported": []string{"read"}})
 	case r.URL.Path == "/.well-known/oauth-authorization-server" && s.endpoint != "":
 		answer(map[string]any{
 			"issuer": s.url, "authorization_endpoint": s.url + "/authorize", "token_endpoint": s.endpoint,
 			"registration_endpoint": s.url + "/register", "code_challenge_methods_supported": []string{"S256"},
 		})
+	case r.URL.Path == "/authorize" && strings.Contains(s.scope, "unknown"):
+		http.Redirect(w, r, r.FormValue("redirect_uri")+"?error=invalid_scope&state="+url.QueryEscape(r.FormValue("state")), http.StatusFound)
 	case r.URL.Path == "/authorize":
 		http.Redirect(w, r, r.FormValue("redirect_uri")+"?code=c&state="+url.QueryEscape(r.FormValue("state")), http.StatusFound)
 	case r.URL.Path == "/register":

@@ -1,8 +1,8 @@
 package oauth
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -11,9 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/modelcontextprotocol/go-sdk/auth"
-	"github.com/modelcontextprotocol/go-sdk/oauthex"
-	"golang.org/x/oauth2"
+	"github.com/weft-mcp/weft/internal/oauthflow"
+	"github.com/weft-mcp/weft/protocol"
 )
 
 const loginTimeout = 10 * time.Minute
@@ -28,40 +27,11 @@ func (a *Account) Login(ctx context.Context, refusal *http.Response, out io.Writ
 	}
 	defer func() { _ = listener.Close() }()
 
-	redirect := fmt.Sprintf("http://%s/callback", listener.Addr())
-	signedIn, guard := &grant{Format: formatVersion}, &guard{account: a}
-	config := &auth.AuthorizationCodeHandlerConfig{
-		PreregisteredClient: a.registration(), RedirectURL: redirect, RequestRefreshToken: true, AcceptUnadvertisedIss: true, Client: guard.client(),
-		DynamicClientRegistrationConfig: &auth.DynamicClientRegistrationConfig{Metadata: &oauthex.ClientRegistrationMetadata{
-			ClientName: "Weft", RedirectURIs: []string{redirect}, TokenEndpointAuthMethod: "none",
-			GrantTypes: []string{"authorization_code", "refresh_token"}, ResponseTypes: []string{"code"},
-		}},
-		AuthorizationCodeFetcher: func(ctx context.Context, args *auth.AuthorizationArgs) (*auth.AuthorizationResult, error) {
-			page, err := url.Parse(args.URL)
-			if err != nil {
-				return nil, err
-			}
-			signedIn.Resource = page.Query().Get("resource")
-			_, _ = fmt.Fprintf(out, "To sign in to %s, open this address in a browser on this machine:\n\n%s\n\n", a.Name, page)
-			return awaitCallback(ctx, listener, page.Query().Get("state"))
-		},
-		NewTokenSource: func(_ context.Context, used *oauth2.Config, token *oauth2.Token) (oauth2.TokenSource, error) {
-			signedIn.ClientID, signedIn.ClientSecret, signedIn.Token = used.ClientID, used.ClientSecret, token
-			signedIn.TokenURL, signedIn.AuthStyle = used.Endpoint.TokenURL, used.Endpoint.AuthStyle
-			return oauth2.StaticTokenSource(token), nil
-		},
-	}
-	if a.Scopes != nil {
-		config.ScopeFilter = func([]string) []string { return a.Scopes }
-	}
-	handler, err := auth.NewAuthorizationCodeHandler(config)
+	signedIn, err := a.signIn(ctx, refusal, listener, out)
 	if err != nil {
-		return err
+		return fmt.Errorf("cannot sign in to %s: %w", a.Name, err)
 	}
-	if err := handler.Authorize(ctx, refusal.Request, refusal); err != nil {
-		return fmt.Errorf("cannot sign in to %s: %s", a.Name, explain(cmp.Or(guard.refusal, err)))
-	}
-	if _, err := a.update(ctx, func() (*grant, error) { return signedIn, nil }); err != nil {
+	if _, err := a.update(ctx, func() (*oauthflow.Grant, error) { return signedIn, nil }); err != nil {
 		return fmt.Errorf("cannot store the token: %w", err)
 	}
 	path, _ := a.file().Path() // It has just been written.
@@ -69,10 +39,53 @@ func (a *Account) Login(ctx context.Context, refusal *http.Response, out io.Writ
 	return err
 }
 
+func (a *Account) signIn(ctx context.Context, refusal *http.Response, listener net.Listener, out io.Writer) (*oauthflow.Grant, error) {
+	issuer, err := a.discover(ctx, refusal.Request.URL, oauthflow.ChallengeIn(refusal.Header))
+	if err != nil {
+		return nil, err
+	}
+	redirect := fmt.Sprintf("http://%s/callback", listener.Addr())
+	client, err := flow.ClientAt(ctx, issuer, a.identity(), redirect)
+	if err != nil {
+		return nil, a.withAdvice(err, redirect)
+	}
+	attempt := issuer.Begin(client, redirect, a.scopesAt(issuer, a.demands()))
+	_, _ = fmt.Fprintf(out, "To sign in to %s, open this address in a browser on this machine:\n\n%s\n\n", a.Name, attempt.Page)
+	answer, err := awaitCallback(ctx, listener, attempt.State)
+	if err != nil {
+		return nil, err
+	}
+	if answer.Has("code") {
+		if err := a.pinEndpoint(ctx, issuer.TokenEndpoint); err != nil {
+			return nil, err
+		}
+	}
+	signedIn, err := flow.Finish(ctx, attempt, answer)
+	if refused, ok := errors.AsType[*oauthflow.Refusal](err); ok && refused.Code == "invalid_scope" {
+		_ = a.demandsFile().Remove() // Otherwise one scope that the issuer does not know would fail every later sign-in too.
+	}
+	return signedIn, err
+}
+
+// withAdvice says how to give an issuer the kind of client that it takes.
+func (a *Account) withAdvice(err error, redirect string) error {
+	if a.CallbackPort == 0 {
+		redirect = "http://127.0.0.1/callback" // An issuer must take any port for this one.
+	}
+	switch {
+	case errors.Is(err, oauthflow.ErrNeedsClientID):
+		return fmt.Errorf(`%w; register one with the redirect URI %s, and set "client_id" in the entry's "oauth"`, err, redirect)
+	case errors.Is(err, oauthflow.ErrNeedsMetadataURL):
+		document := protocol.Object(protocol.Marshal(oauthflow.Describe(redirect))).WithText("client_id", "ADDRESS")
+		return fmt.Errorf(`%w; publish %s at an https ADDRESS, and set "client_metadata_url" to that in the entry's "oauth"`, err, document)
+	}
+	return err
+}
+
 // awaitCallback takes only the request that has this sign-in's state, since any web page can reach the port.
-func awaitCallback(ctx context.Context, listener net.Listener, state string) (*auth.AuthorizationResult, error) {
+func awaitCallback(ctx context.Context, listener net.Listener, state string) (url.Values, error) {
 	answers := make(chan url.Values, 1)
-	server := &http.Server{ReadHeaderTimeout: requestTimeout, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	server := &http.Server{ReadHeaderTimeout: oauthflow.RequestTimeout, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Query().Get("state") != state {
 			http.Error(w, "This is not the sign-in that Weft is waiting for.", http.StatusBadRequest)
 			return
@@ -94,10 +107,7 @@ func awaitCallback(ctx context.Context, listener net.Listener, state string) (*a
 	}()
 	select {
 	case answer := <-answers:
-		if answer.Get("code") == "" {
-			return nil, fmt.Errorf("the authorization server answers %.40q %.200q", answer.Get("error"), answer.Get("error_description"))
-		}
-		return &auth.AuthorizationResult{Code: answer.Get("code"), State: state, Iss: answer.Get("iss")}, nil
+		return answer, nil
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}

@@ -1,30 +1,26 @@
-// Package oauth gets, keeps and refreshes the tokens of remote servers.
+// Package oauth keeps the tokens of remote servers in the account's files, and has a person at a terminal sign in.
 package oauth
 
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/gofrs/flock"
-	"golang.org/x/oauth2"
 
+	"github.com/weft-mcp/weft/internal/oauthflow"
 	"github.com/weft-mcp/weft/internal/userfile"
 	"github.com/weft-mcp/weft/protocol"
 )
 
 const formatVersion = 1
 
-// grant is what a sign-in leaves on disk: a token, and all that it takes to refresh it.
-type grant struct {
-	Format       int              `json:"v"`
-	ClientID     string           `json:"client_id"`
-	ClientSecret string           `json:"client_secret,omitempty"`
-	TokenURL     string           `json:"token_url"`
-	AuthStyle    oauth2.AuthStyle `json:"auth_style"`
-	Resource     string           `json:"resource,omitempty"`
-	Token        *oauth2.Token    `json:"token"`
+// record is what a sign-in leaves on disk.
+type record struct {
+	Format int `json:"v"`
+	*oauthflow.Grant
 }
 
 // file names the URL too, so that an entry which is pointed elsewhere does not take its token along.
@@ -33,27 +29,27 @@ func (a *Account) file() userfile.File {
 }
 
 // load returns nil if nobody has signed in.
-func (a *Account) load() (*grant, error) {
+func (a *Account) load() (*oauthflow.Grant, error) {
 	data, err := a.file().Read()
 	if data == nil || err != nil {
 		return nil, err
 	}
-	var stored grant
-	if json.Unmarshal(data, &stored) != nil || stored.Format != formatVersion || stored.Token == nil {
+	var stored record
+	if json.Unmarshal(data, &stored) != nil || stored.Format != formatVersion || stored.Grant == nil || stored.Token == nil {
 		path, _ := a.file().Path() // It has just been read.
 		return nil, fmt.Errorf("%s is damaged, or from another version", path)
 	}
-	return &stored, nil
+	return stored.Grant, nil
 }
 
 // update replaces the grant under a lock, since workers share the file and a refresh token may work only once.
-func (a *Account) update(ctx context.Context, next func() (*grant, error)) (updated *grant, err error) {
+func (a *Account) update(ctx context.Context, next func() (*oauthflow.Grant, error)) (updated *oauthflow.Grant, err error) {
 	err = withLock(ctx, a.file(), func() error {
 		updated, err = next()
 		if err != nil {
 			return err
 		}
-		data, err := json.Marshal(updated)
+		data, err := json.Marshal(record{formatVersion, updated})
 		if err != nil {
 			return err
 		}
@@ -77,4 +73,4 @@ func withLock(ctx context.Context, file userfile.File, write func() error) error
 }
 
 // Logout removes the stored sign-in, if there is one.
-func (a *Account) Logout() error { return a.file().Remove() }
+func (a *Account) Logout() error { return errors.Join(a.file().Remove(), a.demandsFile().Remove()) }
