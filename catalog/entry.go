@@ -32,6 +32,8 @@ type Entry struct {
 	Writes bool
 	// Mirrored lists a tool's arguments that modern clients repeat in headers.
 	Mirrored []protocol.MirroredParam
+	// App is a tool's part in an MCP App.
+	App protocol.AppTool
 
 	pattern *regexp.Regexp
 }
@@ -103,6 +105,7 @@ func (e *Entry) inspect() error {
 		hint := s.Annotations.ReadOnly
 		e.ReadOnly = hint != nil && *hint
 		e.Writes = !e.ReadOnly && (hint != nil || s.Annotations.Destructive)
+		e.App = protocol.ReadAppTool(e.Definition)
 		if bytes.Contains(e.Definition, []byte("x-mcp-header")) {
 			e.Mirrored = protocol.MirroredParams(e.Definition.Object("inputSchema"))
 		}

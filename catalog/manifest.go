@@ -64,9 +64,15 @@ type List struct {
 	// Frame is the server's result less its entries, or nil if it has no such list.
 	Frame   protocol.Object
 	Entries []*Entry
+	// HasApp says that some tool uses MCP Apps.
+	HasApp bool
 
 	byName, byMergedName map[string]*Entry
+	pages                map[string]bool
 }
+
+// NamesPage reports whether a tool of the list has that page, which no list of resources need have.
+func (l *List) NamesPage(uri string) bool { return l.pages[uri] }
 
 // Find returns the entry with the server's own name or URI, or nil.
 func (l *List) Find(name string) *Entry { return l.byName[name] }
@@ -77,7 +83,7 @@ func (l *List) FindMerged(name string) *Entry { return l.byMergedName[name] }
 // add keeps the first of entries that have one name.
 func (l *List) add(entry *Entry) {
 	if l.byName == nil {
-		l.byName, l.byMergedName = map[string]*Entry{}, map[string]*Entry{}
+		l.byName, l.byMergedName, l.pages = map[string]*Entry{}, map[string]*Entry{}, map[string]bool{}
 	}
 	if l.byName[entry.Name] != nil || l.byMergedName[entry.MergedName] != nil {
 		return
@@ -85,6 +91,10 @@ func (l *List) add(entry *Entry) {
 	l.Entries, l.byName[entry.Name] = append(l.Entries, entry), entry
 	if entry.MergedName != "" {
 		l.byMergedName[entry.MergedName] = entry
+	}
+	l.HasApp = l.HasApp || entry.App.IsDeclared
+	for _, uri := range entry.App.Pages {
+		l.pages[uri] = true
 	}
 }
 

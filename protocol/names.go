@@ -16,6 +16,7 @@ const (
 	hashLength    = 7
 	separator     = "__"
 	aliasScheme   = "weft://"
+	pageAliases   = pageScheme + "weft/"
 )
 
 var (
@@ -56,11 +57,20 @@ func ServiceOf(mergedName string) string {
 }
 
 // AliasURI returns a URI, or URI template, that names one service's resource
-// even when another service has the same URI.
-func AliasURI(service, uri string) string { return aliasScheme + service + "/" + uri }
+// even when another service has the same URI. That of a page keeps the scheme, without which clients refuse it.
+func AliasURI(service, uri string) string {
+	if rest, ok := strings.CutPrefix(uri, pageScheme); ok {
+		return pageAliases + service + "/" + rest
+	}
+	return aliasScheme + service + "/" + uri
+}
 
 // SplitAlias undoes AliasURI.
 func SplitAlias(alias string) (service, uri string, ok bool) {
+	if rest, ok := strings.CutPrefix(alias, pageAliases); ok {
+		service, rest, ok = strings.Cut(rest, "/")
+		return service, pageScheme + rest, ok
+	}
 	rest, ok := strings.CutPrefix(alias, aliasScheme)
 	if !ok {
 		return "", "", false

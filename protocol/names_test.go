@@ -43,3 +43,14 @@ func FuzzHeaderEncoding(f *testing.F) {
 		require.Equal(t, text, decoded)
 	})
 }
+
+func TestAnAliasLeadsBackAndKeepsTheSchemeOfAPage(t *testing.T) {
+	uris := rapid.StringMatching(`(ui://|ui://weft/|weft://|file:///|)[a-z/{}?#]{0,12}`)
+	rapid.Check(t, func(t *rapid.T) {
+		uri := uris.Draw(t, "uri")
+		alias := protocol.AliasURI("crm", uri)
+		service, own, ok := protocol.SplitAlias(alias)
+		require.Equal(t, []any{"crm", uri, true}, []any{service, own, ok})
+		require.Equal(t, protocol.IsPage(uri), protocol.IsPage(alias))
+	})
+}

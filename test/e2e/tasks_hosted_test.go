@@ -4,9 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
-	"net/http/httptest"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -103,8 +100,6 @@ func taskServer(t *testing.T, name string, era protocol.Era, cancels *atomic.Int
 		var n int
 		_, _ = fmt.Sscan(request.Params.Text("taskId"), &n)
 		switch method := request.Method; {
-		case method == era.Hello():
-			return `{"protocolVersion":"2025-11-25","supportedVersions":["2026-07-28"],"capabilities":{"tools":{}},"serverInfo":{"name":"own"}}`, nil
 		case method == "tools/list":
 			return `{"tools":[{"name":"job","inputSchema":{"type":"object"},"execution":{"taskSupport":"required"}}]}`, nil
 		case method == protocol.MethodCallTool && request.Params.Get("task") != nil:
@@ -133,27 +128,7 @@ func taskServer(t *testing.T, name string, era protocol.Era, cancels *atomic.Int
 		}
 		return `{"status":"completed","result":` + string(protocol.ToolText(name+" greets "+answers[n-1])) + `}`, nil
 	}
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body)
-		request, err := protocol.Parse(body)
-		if err != nil {
-			w.WriteHeader(http.StatusMethodNotAllowed)
-			return
-		}
-		if !request.IsRequest() {
-			w.WriteHeader(http.StatusAccepted)
-			return
-		}
-		result, err := serve(request)
-		response := request.Reply(protocol.Object(result))
-		if err != nil {
-			response = request.Fail(err)
-		}
-		w.Header().Set("Content-Type", "application/json")
-		_, _ = response.WriteTo(w)
-	}))
-	t.Cleanup(server.Close)
-	return server.URL
+	return rawServer(t, era, `{"tools":{}}`, serve)
 }
 
 func TestServersKeepTheirOwnTasks(t *testing.T) {

@@ -58,9 +58,13 @@ func (r Raw) Session() string { return r.header.Get(protocol.HeaderSession) }
 // As returns a client of the revision that can answer questions, with a session if it is a legacy one.
 func (r Raw) As(revision string) Raw {
 	r.t.Helper()
-	r.client = protocol.Client{
-		Revision: revision, Info: protocol.Object(`{"name":"raw","version":"1"}`), Capabilities: protocol.Object(`{"elicitation":{},"sampling":{}}`),
-	}
+	return r.Declaring(revision, protocol.Object(`{"elicitation":{},"sampling":{}}`))
+}
+
+// Declaring is As for a client with other capabilities.
+func (r Raw) Declaring(revision string, capabilities protocol.Object) Raw {
+	r.t.Helper()
+	r.client = protocol.Client{Revision: revision, Info: protocol.Object(`{"name":"raw","version":"1"}`), Capabilities: capabilities}
 	if r.client.Era() == protocol.Legacy {
 		reply := r.Request("0", protocol.MethodInitialize, `{"protocolVersion":"`+revision+`","capabilities":`+
 			string(r.client.Capabilities)+`,"clientInfo":`+string(r.client.Info)+`}`)

@@ -46,7 +46,7 @@ func itemsOf(snapshot *catalog.Snapshot) (items []api.Item) {
 			}
 		}
 		for i := first; i < len(items); i++ {
-			if claims[items[i].Name] > 1 {
+			if claims[items[i].Name] > 1 || protocol.IsPage(items[i].Name) {
 				items[i].Name = protocol.AliasURI(items[i].Service, items[i].Name)
 			}
 		}

@@ -13,18 +13,35 @@ import (
 
 const typeLink = "resource_link"
 
-// KeepLinks is the interceptor that makes each link in a result lead back to the service that gave it.
+// KeepLinks is the interceptor that makes each link and page in a result lead back to the service that gave it.
 //
 // Where services are merged, a URI does not say whose it is. A link stays as it is if the lists lead to its
 // giver, or if the store can note the giver for this user. Otherwise it becomes weft://<service>/<uri>.
 func (r *Resolver) KeepLinks(next call.Handler) call.Handler {
 	return func(ctx context.Context, c *call.Call) (*protocol.Message, error) {
 		response, err := next(ctx, c)
-		if err != nil || c.Caller.Endpoint.Service != "" || !bytes.Contains(response.Result, []byte(typeLink)) {
+		if err != nil || c.Caller.Endpoint.Service != "" {
 			return response, err
 		}
-		return response.WithResult(r.keepLinks(ctx, c, response.Result)), nil
+		if bytes.Contains(response.Result, []byte(typeLink)) {
+			response = response.WithResult(r.keepLinks(ctx, c, response.Result))
+		}
+		if bytes.Contains(response.Get("_meta"), []byte(`"ui:`)) {
+			response = response.WithResult(r.keepPages(c, response.Result))
+		}
+		return response, nil
 	}
+}
+
+// keepPages is for a result that names its page, as a tool's definition does.
+func (r *Resolver) keepPages(c *call.Call, result protocol.Object) protocol.Object {
+	v, err := r.View(c.Caller)
+	return protocol.EditPages(result, func(uri string) string {
+		if err != nil || !v.NeedsLists(uri) {
+			return uri // It comes from an inner call, and names its service already.
+		}
+		return v.PageAddress(c.Target.Service, uri)
+	})
 }
 
 func (r *Resolver) keepLinks(ctx context.Context, c *call.Call, result protocol.Object) protocol.Object {

@@ -64,14 +64,22 @@ func (r *Resolver) resolve(ctx context.Context, c *call.Call) error {
 // resolveNamed is for tools/call and prompts/get.
 func (r *Resolver) resolveNamed(ctx context.Context, c *call.Call, v view.View, kind protocol.Kind) error {
 	name := c.Request.Text("name")
-	entry, err := r.entry(ctx, c.Caller, v, kind, name)
+	entry, err := r.listedEntry(ctx, c.Caller, v, kind, name)
+	isFromPage := entry == nil && err == nil
+	if isFromPage {
+		entry, err = r.unlistedEntry(ctx, c.Caller, kind, name)
+	}
 	if err != nil {
 		return err
 	}
 	c.Target = call.EntryTarget(entry)
 	if c.Caller.Header != nil && c.Caller.Era() == protocol.Modern {
 		for _, param := range entry.Mirrored {
-			if err := param.Check(c.Caller.Header[param.Header], c.Request.Object("arguments")); err != nil {
+			values := c.Caller.Header[param.Header]
+			if isFromPage && values == nil {
+				continue // The client has no definition by that name, so it cannot know of the header.
+			}
+			if err := param.Check(values, c.Request.Object("arguments")); err != nil {
 				return err
 			}
 		}
@@ -82,8 +90,36 @@ func (r *Resolver) resolveNamed(ctx context.Context, c *call.Call, v view.View, 
 	return nil
 }
 
-// entry returns the tool or prompt that the caller knows by that name.
+// entry returns the tool or prompt that the caller's list has by that name.
 func (r *Resolver) entry(ctx context.Context, caller *call.Caller, v view.View, kind protocol.Kind, name string) (*catalog.Entry, error) {
+	entry, err := r.listedEntry(ctx, caller, v, kind, name)
+	if entry != nil || err != nil {
+		return entry, err
+	}
+	v, err = r.View(caller) // It may have waited for a service.
+	if err != nil {
+		return nil, err
+	}
+	return nil, r.withLists(ctx, caller, v, kind).UnknownName(kind, name)
+}
+
+// unlistedEntry is for a name that the caller's list lacks. It can only be a page's name for a tool of its own server.
+func (r *Resolver) unlistedEntry(ctx context.Context, caller *call.Caller, kind protocol.Kind, name string) (*catalog.Entry, error) {
+	v, err := r.View(caller) // It may have waited for a service.
+	if err != nil {
+		return nil, err
+	}
+	v = r.withLists(ctx, caller, v, kind)
+	if kind == protocol.Tools && v.IsMerged() && !caller.IsInner() {
+		if entry, err := v.PageTool(name); entry != nil || err != nil {
+			return entry, err
+		}
+	}
+	return nil, v.UnknownName(kind, name)
+}
+
+// listedEntry is entry, but returns nil for a name that is unknown.
+func (r *Resolver) listedEntry(ctx context.Context, caller *call.Caller, v view.View, kind protocol.Kind, name string) (*catalog.Entry, error) {
 	if name == "" {
 		return nil, protocol.Errorf(protocol.CodeInvalidParams, `the params need the "name" of a %s, as a string`, protocol.Lists[kind].Noun)
 	}
@@ -110,7 +146,7 @@ func (r *Resolver) entry(ctx context.Context, caller *call.Caller, v view.View, 
 			return nil, &call.Refusal{Service: owner, Err: unlisted}
 		}
 	}
-	return nil, r.withLists(ctx, caller, v, kind).UnknownName(kind, name)
+	return nil, nil
 }
 
 // awaitManifest waits for a service between its first beat and its manifest, as a call waits for one that restarts.
@@ -164,7 +200,11 @@ func (r *Resolver) Resource(ctx context.Context, caller *call.Caller, v view.Vie
 			return v.Link(givers, uri)
 		}
 	}
-	return r.withLists(ctx, caller, v, protocol.Resources, protocol.Templates).Resource(uri)
+	kinds := []protocol.Kind{protocol.Resources, protocol.Templates}
+	if protocol.IsPage(uri) {
+		kinds = append(kinds, protocol.Tools)
+	}
+	return r.withLists(ctx, caller, v, kinds...).Resource(uri)
 }
 
 // awaitResource is Resource, but if nobody has the URI, it waits for the services that have only just started.

@@ -95,9 +95,10 @@ func (s *Streams) unsubscribe(ctx context.Context, c *call.Call) error {
 		return err
 	}
 	uri := c.Request.Text("uri")
+	service, own, _ := protocol.SplitAlias(uri)
 	return sessions.Failure(s.Router.Sessions.Update(ctx, c.Caller.Session.ID, func(session *sessions.Session) error {
 		session.Subscriptions = slices.DeleteFunc(session.Subscriptions, func(resource sessions.Subscription) bool {
-			return resource.Aliased && protocol.AliasURI(resource.Service, resource.URI) == uri || !resource.Aliased && resource.URI == uri
+			return resource.Aliased && resource.Service == service && resource.URI == own || !resource.Aliased && resource.URI == uri
 		})
 		return nil
 	}))

@@ -33,14 +33,19 @@ func (v View) Hello() protocol.Object {
 }
 
 func (v View) mergedHello() protocol.Object {
-	hello := protocol.Object(nil).With("capabilities", []byte(mergedCapabilities))
+	capabilities := protocol.Object(mergedCapabilities)
 	var instructions strings.Builder
 	for _, service := range v.services() {
-		text := service.Manifest.Listings[v.era].Hello.Text("instructions")
+		listing := service.Manifest.Listings[v.era]
+		if listing.Capabilities().Object("extensions").Object(protocol.ExtensionApps) != nil {
+			capabilities = capabilities.With("extensions", protocol.Object(nil).With(protocol.ExtensionApps, []byte("{}")))
+		}
+		text := listing.Hello.Text("instructions")
 		if text != "" && instructions.Len()+len(text) <= maxInstructions {
 			fmt.Fprintf(&instructions, "# %s (its tools and prompts start with %s)\n\n%s\n\n", service.Name, protocol.FullName(service.Name, ""), text)
 		}
 	}
+	hello := protocol.Object(nil).With("capabilities", capabilities)
 	if instructions.Len() > 0 {
 		hello = hello.WithText("instructions", strings.TrimSpace(instructions.String()))
 	}

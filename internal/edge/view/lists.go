@@ -56,9 +56,9 @@ func (v View) Definition(entry *catalog.Entry) protocol.Object { return v.defini
 
 func (v View) definition(entry shownEntry) protocol.Object {
 	if !v.IsMerged() {
-		return entry.Definition
+		return v.withPages(entry.Entry, entry.Definition)
 	}
-	definition := entry.As(entry.name, v.era)
+	definition := v.withPages(entry.Entry, entry.As(entry.name, v.era))
 	if entry.edit.Description != "" {
 		return definition.Without("description").WithText("description", entry.edit.Description)
 	}
@@ -85,7 +85,8 @@ func (v View) entries(kind protocol.Kind) []shownEntry {
 		return entries
 	}
 	for i, entry := range entries {
-		if _, _, looksAliased := protocol.SplitAlias(entry.Name); entry.MergedName == "" && (looksAliased || servicesByURI[entry.Name] > 1) {
+		_, _, looksAliased := protocol.SplitAlias(entry.Name)
+		if entry.MergedName == "" && (looksAliased || protocol.IsPage(entry.Name) || servicesByURI[entry.Name] > 1) {
 			entries[i].name = protocol.AliasURI(entry.Service, entry.Name)
 		}
 	}

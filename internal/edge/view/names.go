@@ -51,10 +51,16 @@ func (v View) MayShow(name string) bool {
 func (v View) UnknownName(kind protocol.Kind, name string) error {
 	var names []string
 	for _, entry := range v.entries(kind) {
-		names = append(names, entry.name)
+		if !entry.App.HiddenFromModel { // The model reads the error.
+			names = append(names, entry.name)
+		}
 	}
 	err := protocol.Errorf(protocol.CodeInvalidParams, "unknown %s %.200q%s", protocol.Lists[kind].Noun, name, suggest(name, names))
-	if hidden := v.findHidden(func(entry *catalog.Entry) bool { return v.show(entry).name == name }, kind); hidden != nil {
+	hidden := v.findHidden(func(entry *catalog.Entry) bool { return v.show(entry).name == name }, kind)
+	if hidden == nil && kind == protocol.Tools {
+		hidden = v.findHidden(func(entry *catalog.Entry) bool { return v.isDeniedToPage(entry, name) }, kind)
+	}
+	if hidden != nil {
 		return &call.Refusal{Outcome: call.Denied, Service: hidden.Service, Name: hidden.Name, Err: err}
 	}
 	return &call.Refusal{Outcome: call.Unknown, Name: name, Err: err}

@@ -21,7 +21,13 @@ func (v View) PermitsURI(service, uri string) bool {
 // PermitsService reports whether the rules allow a service as such, and not only some of its entries.
 func (v View) PermitsService(service string) bool { return v.Permits(call.ServiceTarget(service).Item) }
 
-func (v View) permitsEntry(entry *catalog.Entry) bool { return v.Permits(call.EntryTarget(entry).Item) }
+// permitsEntry also hides a page's own tools from a compressed endpoint. Elsewhere the client keeps them from the model.
+func (v View) permitsEntry(entry *catalog.Entry) bool {
+	if entry.App.HiddenFromModel && v.Compression() != "" {
+		return false
+	}
+	return v.Permits(call.EntryTarget(entry).Item)
+}
 
 // IsRestricted reports whether the rules can hide anything from this view.
 func (v View) IsRestricted() bool { return !v.rights.AllowsAll() || v.selection != nil }

@@ -36,7 +36,7 @@ func (v View) State() ListState {
 				state.Announced[kind] = max(state.Announced[kind], service.Announced[kind])
 				for _, entry := range list.Entries {
 					if v.permitsEntry(entry) {
-						state.Hashes[kind] += entry.Hash + hashOf(v.show(entry).edit)
+						state.Hashes[kind] += entry.Hash + hashOf(v.show(entry).edit) + hashOf(v.hiddenPages(entry))
 					}
 				}
 			}

@@ -78,15 +78,20 @@ func (v View) unknownResource(asked, own string, candidates []string) error {
 		err = protocol.Errorf(code, "no service lists the resource %.200q; to ask one all the same, use %s", asked, aliases(candidates, asked))
 	}
 	err.Data = protocol.Object(nil).WithText("uri", asked)
-	matches := func(entry *catalog.Entry) bool { return entry.Name == own || entry.Matches(own) }
-	if hidden := v.findHidden(matches, protocol.Resources, protocol.Templates); hidden != nil {
+	matches := func(entry *catalog.Entry) bool {
+		if entry.Kind == protocol.Tools {
+			return slices.Contains(entry.App.Pages, own) && !v.PermitsURI(entry.Service, own)
+		}
+		return entry.Name == own || entry.Matches(own)
+	}
+	if hidden := v.findHidden(matches, protocol.Resources, protocol.Templates, protocol.Tools); hidden != nil {
 		return &call.Refusal{Outcome: call.Denied, Service: hidden.Service, Name: own, Err: err}
 	}
 	return &call.Refusal{Outcome: call.Unknown, Name: own, Err: err}
 }
 
-// Owners returns the services that list a URI or, if none does, have a template for it. Tools also return links to
-// resources that no list has. For such a URI isListed is false, and the owners are all services that could have it.
+// Owners returns the services that list a URI, as a resource or a tool's page, or, if none does, have a template for it.
+// Tools also return links to resources that no list has. For such a URI isListed is false, and the owners are all services that could have it.
 func (v View) Owners(uri string) (owners []string, isListed bool) {
 	const unlisted, templated, listed = 1, 2, 3
 	strongest := unlisted
@@ -95,7 +100,7 @@ func (v View) Owners(uri string) (owners []string, isListed bool) {
 		resources, templates := lists[protocol.Resources], lists[protocol.Templates]
 		var claim int
 		switch {
-		case resources.Find(uri) != nil || templates.Find(uri) != nil:
+		case resources.Find(uri) != nil || templates.Find(uri) != nil || lists[protocol.Tools].NamesPage(uri):
 			claim = listed
 		case slices.ContainsFunc(templates.Entries, func(entry *catalog.Entry) bool { return entry.Matches(uri) }):
 			claim = templated
