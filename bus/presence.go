@@ -34,6 +34,10 @@ type Beat struct {
 	Problem string `json:"problem,omitempty"`
 	// Warning says, for operators, what falls short although the instance serves.
 	Warning string `json:"warning,omitempty"`
+	// Degraded says, for operators, what fails although the instance takes calls.
+	Degraded string `json:"degraded,omitempty"`
+	// Pool is set by an instance that hosts an existing server.
+	Pool PoolUsage `json:"pool,omitzero"`
 	// Unapplied says, for operators, why an edit of the instance's settings has not taken effect.
 	Unapplied string `json:"unapplied,omitempty"`
 	Phase     Phase  `json:"phase,omitempty"`
@@ -45,6 +49,14 @@ type Beat struct {
 	YieldsName bool `json:"fleet,omitempty"`
 	// Source, if known, identifies what the instance stands for, such as an MQTT broker. Instances of different sources are not interchangeable.
 	Source string `json:"broker,omitempty"`
+}
+
+// PoolUsage counts the processes, or remote sessions, of a hosted server.
+type PoolUsage struct {
+	Open int `json:"open"`
+	Max  int `json:"max"`
+	// Evicted counts those that the instance has stopped to make room for others.
+	Evicted int `json:"evicted"`
 }
 
 // Phase is where an instance is in its life.

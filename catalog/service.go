@@ -97,7 +97,7 @@ func (s *service) snapshot() *Service {
 	for _, in := range s.newestFirst() {
 		shown := Instance{
 			Target: in.target, Capacity: in.beat.Capacity, Draining: in.beat.Phase != bus.Serving, Quiet: in.quiet, Problem: in.beat.Problem,
-			Warning: in.beat.Warning, Unapplied: in.beat.Unapplied, Process: in.beat.Process,
+			Warning: in.beat.Warning, Degraded: in.beat.Degraded, Unapplied: in.beat.Unapplied, Pool: in.beat.Pool, Process: in.beat.Process,
 		}
 		if in.version != nil {
 			shown.Manifest, shown.Problem = in.version.manifest, cmp.Or(shown.Problem, in.version.problem)

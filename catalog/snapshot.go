@@ -95,7 +95,9 @@ type Instance struct {
 	Quiet     bool
 	Problem   string
 	Warning   string
+	Degraded  string
 	Unapplied string
+	Pool      bus.PoolUsage
 	Process   string
 }
 

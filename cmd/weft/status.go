@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -99,10 +100,14 @@ func serviceTable(services []api.Service) string {
 }
 
 func instanceTable(services []api.Service) string {
-	table := terminal.NewTable("INSTANCE OF", "STATE", "WORKER", "WHY")
+	table := terminal.NewTable("INSTANCE OF", "STATE", "WORKER", "PROCESSES", "EVICTED", "WHY")
 	for _, s := range services {
 		for _, in := range s.Instances {
-			table.Add(s.Name, in.State, cmp.Or(in.Process, in.ID), in.Why)
+			processes, evicted := "-", "-"
+			if p := in.Processes; p.Max > 0 {
+				processes, evicted = fmt.Sprintf("%d/%d", p.Open, p.Max), strconv.Itoa(p.Evicted)
+			}
+			table.Add(s.Name, in.State, cmp.Or(in.Process, in.ID), processes, evicted, in.Why)
 		}
 	}
 	return table.String()

@@ -78,7 +78,7 @@ func (nobody) Ask(context.Context, *protocol.Message) (*protocol.Message, error)
 	return nil, errors.New("no client is waiting on this request")
 }
 
-// Events takes what a backend has to say outside calls. No method blocks.
+// Events is what passes between a backend and its host outside calls. Only AwaitSessionEnd blocks.
 type Events interface {
 	// Changed makes the host describe the backend again. Clients hear of the given
 	// kinds even if nothing differs, and of any list that does differ.
@@ -87,6 +87,10 @@ type Events interface {
 	// Notify sends a notification to the open streams of one session or user. A
 	// list_changed also makes edges drop the lists that they keep for them.
 	Notify(audience bus.Audience, notification *protocol.Message)
+
+	// AwaitSessionEnd returns true once a client's session has ended and none of its calls runs here, or false
+	// when ctx ends. It misses a session that ends before it is called, expires, or ends while the bus is away.
+	AwaitSessionEnd(ctx context.Context, session string) bool
 }
 
 // NoEvents is the Events of a backend that is only being tried, and is not on the bus.
@@ -97,3 +101,18 @@ func (NoEvents) Changed(...protocol.Kind) {}
 
 // Notify implements Events.
 func (NoEvents) Notify(bus.Audience, *protocol.Message) {}
+
+// AwaitSessionEnd implements Events.
+func (NoEvents) AwaitSessionEnd(ctx context.Context, _ string) bool {
+	<-ctx.Done()
+	return false
+}
+
+// Reporter is a Backend that tells operators how it is doing. Report must be quick.
+type Reporter interface{ Report() Report }
+
+// Report is the part of a bus.Beat that only those who run the backend know.
+type Report struct {
+	Degraded, Unapplied string
+	Pool                bus.PoolUsage
+}

@@ -36,8 +36,8 @@ type Options struct {
 	// YieldsName, Source and Warning go into the bus.Beat.
 	YieldsName      bool
 	Source, Warning string
-	// Unapplied, if set, is asked for each bus.Beat.
-	Unapplied func() string
+	// Report, if set, is asked for each bus.Beat.
+	Report func() Report
 }
 
 func (o *Options) check() error {

@@ -26,6 +26,7 @@ type Status struct {
 	Described, Failing, Draining bool
 	Capacity, Running, Waiting   int
 	Devices                      DeviceCount
+	Pool                         bus.PoolUsage
 }
 
 type monitorKey struct{}
@@ -49,7 +50,7 @@ func (in *instance) status() Status {
 	running, waiting := in.gate.load()
 	return Status{
 		Service: in.address.Service, Described: beat.Digest != "", Failing: beat.Problem != "", Draining: beat.Phase != bus.Serving,
-		Capacity: beat.Capacity, Running: running, Waiting: waiting, Devices: countDevices(in.backend),
+		Capacity: beat.Capacity, Running: running, Waiting: waiting, Devices: countDevices(in.backend), Pool: beat.Pool,
 	}
 }
 

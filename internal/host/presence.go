@@ -13,10 +13,10 @@ import (
 
 // presence is what an instance tells the edges outside calls: its beats, manifest and events. It implements Events.
 type presence struct {
-	in        *instance
-	started   time.Time
-	changed   chan struct{} // asks for a new manifest
-	unapplied func() string // may be nil
+	in      *instance
+	started time.Time
+	changed chan struct{} // asks for a new manifest
+	report  func() Report // may be nil
 
 	mu       sync.Mutex
 	next     bus.Beat // what the next beat says
@@ -28,7 +28,7 @@ type presence struct {
 
 func newPresence(in *instance, options Options) *presence {
 	return &presence{
-		in: in, started: time.Now(), changed: make(chan struct{}, 1), unapplied: options.Unapplied,
+		in: in, started: time.Now(), changed: make(chan struct{}, 1), report: options.Report,
 		next: bus.Beat{
 			Capacity: options.Capacity, Control: true, Process: version.Process(),
 			YieldsName: options.YieldsName, Source: options.Source, Warning: options.Warning,
@@ -43,14 +43,16 @@ func (p *presence) clock() int64 { return time.Since(p.started).Milliseconds() +
 func (p *presence) isStale(beat int64) bool { return p.clock()-beat > bus.StaleAfter.Milliseconds() }
 
 func (p *presence) beat() {
+	var report Report
+	if p.report != nil {
+		report = p.report() // A backend may call Changed under the lock that this takes.
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.left || !p.in.conn.NATS.IsConnected() {
 		return
 	}
-	if p.unapplied != nil {
-		p.next.Unapplied = p.unapplied()
-	}
+	p.next.Degraded, p.next.Unapplied, p.next.Pool = report.Degraded, report.Unapplied, report.Pool
 	p.next.Clock = p.clock()
 	p.left = p.next.Phase == bus.Left || p.next.Phase == bus.Removed
 	_ = p.in.conn.NATS.Publish(p.in.conn.Beat(p.in.address), protocol.Marshal(&p.next)) // The next beat is a second away.

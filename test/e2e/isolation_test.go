@@ -138,11 +138,12 @@ func TestPersonalEntryThatCannotStartSaysSo(t *testing.T) {
 		"remote": args{"url": "http://" + testbed.Address(t) + "/${user.id}"},
 		"page":   args{"url": page.URL + "/${user.id}"},
 	}, "--config", testbed.File(t, "weft.yaml", threeKeys))
-	e.Await(`(?s)msg=serving.*msg=serving.*msg=serving`)
+	e.Await(`(?s)msg=serving.*msg=serving`)
+	e.Await(`cannot serve.*service=remote .*cannot reach the server`)
 	testbed.EachEra(t, func(t *testing.T, revision string) {
 		assert.Equal(t, "x", connectUser(t, e.URL+"/mcp", "ada", revision, nil).Text("own__echo", args{"text": "x"}))
 		bob := connectUser(t, e.URL+"/mcp", "bob", revision, nil)
-		for _, service := range []string{"own", "remote", "page"} {
+		for _, service := range []string{"own", "page"} {
 			result := bob.Call(service+"__echo", nil)
 			assert.Equal(t, protocol.Unavailable, testbed.ReasonOf(result), service)
 			assert.Contains(t, testbed.TextOf(result), "cannot start", service)

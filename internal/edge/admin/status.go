@@ -59,6 +59,7 @@ func describeService(service *catalog.Service, now time.Time) api.Service {
 		in := &service.Instances[i]
 		shown.Instances = append(shown.Instances, api.Instance{
 			ID: in.Instance, Health: instanceHealth(in), Process: in.Process, Capacity: in.Capacity, Unapplied: in.Unapplied,
+			Processes: api.Processes(in.Pool),
 		})
 	}
 	shown.Health = serviceHealth(shown.Instances)
@@ -88,6 +89,8 @@ func instanceHealth(in *catalog.Instance) api.Health {
 		return api.Health{State: api.Starting, Why: "its server has not listed its tools yet"}
 	case in.Quiet:
 		return api.Health{State: api.Degraded, Why: "it has missed a beat"}
+	case in.Degraded != "":
+		return api.Health{State: api.Degraded, Why: in.Degraded}
 	case in.Unapplied != "":
 		return api.Health{State: api.Degraded, Why: "it keeps its old settings: " + in.Unapplied}
 	}

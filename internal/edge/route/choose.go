@@ -91,7 +91,8 @@ func (r *Router) pinned(ctx context.Context, c *call.Call, service *catalog.Serv
 	}
 	isUsable := func(id string) bool {
 		instance := service.Instance(id)
-		return instance != nil && !instance.Draining
+		// While no other instance can serve, the caller keeps one whose server has failed, since that may come back with its state.
+		return instance != nil && !instance.Draining && (instance.Problem == "" || candidate == nil)
 	}
 	owner := service.Manifest.Isolation.Owner(&bus.Caller{Audience: c.Caller.Audience()})
 	id, err := r.Pins.Resolve(ctx, service.Name, owner, isUsable, candidateID)

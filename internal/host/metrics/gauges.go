@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/internal/host"
 	"github.com/weft-mcp/weft/internal/telemetry"
 )
@@ -11,6 +12,8 @@ var (
 	workerCapacity  = telemetry.Describe("weft_worker_capacity", "Calls that this process can run at once.", "service")
 	workerRunning   = telemetry.Describe("weft_worker_requests_running", "Calls that are running.", "service")
 	workerWaiting   = telemetry.Describe("weft_worker_requests_waiting", "Calls that wait for a free place.", "service")
+	workerProcesses = telemetry.Describe("weft_worker_processes", "Processes, or remote sessions, of a hosted server.", "service")
+	workerEvicted   = telemetry.Describe("weft_worker_processes_evicted", "Those that were stopped to make room, since the server was last set up.", "service")
 	workerDevices   = telemetry.Describe("weft_worker_devices", "Devices that this bridge knows, online and offline.", "service", "state")
 )
 
@@ -19,6 +22,7 @@ type serviceTotals struct {
 	states                     map[string]int
 	capacity, running, waiting int
 	devices                    host.DeviceCount
+	pool                       bus.PoolUsage
 }
 
 func (t *serviceTotals) add(status host.Status) {
@@ -26,6 +30,9 @@ func (t *serviceTotals) add(status host.Status) {
 	t.capacity += status.Capacity
 	t.running += status.Running
 	t.waiting += status.Waiting
+	t.pool.Open += status.Pool.Open
+	t.pool.Max += status.Pool.Max
+	t.pool.Evicted += status.Pool.Evicted
 	t.devices.Online += status.Devices.Online
 	t.devices.All += status.Devices.All
 }
@@ -37,6 +44,10 @@ func (t *serviceTotals) write(s telemetry.Scrape, service string) {
 	s.Gauge(workerCapacity, t.capacity, service)
 	s.Gauge(workerRunning, t.running, service)
 	s.Gauge(workerWaiting, t.waiting, service)
+	if t.pool.Max > 0 {
+		s.Gauge(workerProcesses, t.pool.Open, service)
+		s.Gauge(workerEvicted, t.pool.Evicted, service)
+	}
 	if t.devices.All > 0 {
 		s.Gauge(workerDevices, t.devices.Online, service, "online")
 		s.Gauge(workerDevices, t.devices.All-t.devices.Online, service, "offline")

@@ -91,7 +91,9 @@ func (s *server) serveUntilExposed(ctx context.Context, conn *bus.Conn, options 
 			}
 		})
 	})
-	err = host.Serve(serving, conn, s.backend(), host.Options{Service: s.Entry.Service, Drain: options.Drain, Shutdown: ctx, Warning: s.warning()})
+	err = host.Serve(serving, conn, s.backend(), host.Options{
+		Service: s.Entry.Service, Drain: options.Drain, Shutdown: ctx, Warning: s.warning(), Report: s.report,
+	})
 	stop()
 	group.Wait()
 	return isExposed, err

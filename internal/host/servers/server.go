@@ -18,6 +18,7 @@ import (
 	"github.com/weft-mcp/weft/internal/host/sandbox"
 	"github.com/weft-mcp/weft/internal/host/servers/config"
 	"github.com/weft-mcp/weft/internal/host/servers/kind"
+	"github.com/weft-mcp/weft/internal/redact"
 )
 
 // Options say how servers are hosted.
@@ -67,6 +68,15 @@ type server struct {
 
 func newServer(k kind.Kind, setup kind.Setup) *server {
 	return &server{Setup: setup, kind: k, bare: k.New(setup)}
+}
+
+// report asks the bare backend, which no wrapper redacts.
+func (s *server) report() (report host.Report) {
+	if reporter, ok := s.bare.(host.Reporter); ok {
+		report = reporter.Report()
+		report.Degraded = redact.Cut(s.Secrets.Text(report.Degraded), redact.MaxMessage)
+	}
+	return report
 }
 
 // observed shows its server each manifest for everyone.

@@ -177,7 +177,11 @@ func (s *service) start(server *server) *instance {
 		defer in.stop(nil)
 		err := host.Serve(in.ctx, s.file.conn, in.backend(), host.Options{
 			Service: in.Entry.Service, Drain: s.file.options.Drain, Shutdown: s.shutdown, Warning: in.warning(),
-			Unapplied: func() string { return cmp.Or(s.broken.get(), s.failedTrial.get()) },
+			Report: func() host.Report {
+				report := in.report()
+				report.Unapplied = cmp.Or(s.broken.get(), s.failedTrial.get())
+				return report
+			},
 		})
 		if in.ctx.Err() == nil {
 			in.err = cmp.Or(err, errors.New("its backend has ended"))

@@ -95,6 +95,16 @@ type Instance struct {
 	Capacity int    `json:"capacity,omitempty"`
 	// Unapplied says why an edit of its settings has not taken effect.
 	Unapplied string `json:"unapplied,omitempty"`
+	// Processes is set for a hosted server.
+	Processes Processes `json:"processes,omitzero"`
+}
+
+// Processes counts an instance's processes, or its sessions with a remote server.
+type Processes struct {
+	Open int `json:"open"`
+	Max  int `json:"max"`
+	// Evicted counts those that were stopped to make room for others.
+	Evicted int `json:"evicted"`
 }
 
 // Traffic sums up the calls of a period.

@@ -51,6 +51,8 @@ export function service(params, signal) {
         ["Worker", "name", (instance) => instance.process ?? instance.id],
         ["State", "", (instance) => badge(instance.state)],
         ["Capacity", "number", (instance) => instance.capacity ?? "–"],
+        ["Processes", "number", ({ processes }) => (processes ? `${processes.open}/${processes.max}` : "–")],
+        ["Evicted", "number", ({ processes }) => processes?.evicted ?? "–"],
         ["Note", "wide", (instance) => instance.why],
       ], "It has no instance.")),
       card("Latest calls", callTable(calls), calls.length > 0 && h("a", { href: address("calls", { service: name }) }, "All calls")),

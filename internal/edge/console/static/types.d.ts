@@ -6,7 +6,8 @@ interface Series { end: string; points: Traffic[] }
 interface Status { fabric: string; edge: string; edges: Edge[]; services: Service[]; traffic: Traffic }
 interface Bus { server: string; version: string; cluster?: string; embedded?: boolean }
 interface Edge extends Health { id: string; process: string; address: string; version: string; started: string; bus: Bus }
-interface Instance extends Health { id: string; process?: string; capacity?: number }
+interface Instance extends Health { id: string; process?: string; capacity?: number; processes?: Processes }
+interface Processes { open: number; max: number; evicted: number }
 interface Service extends Health {
   name: string; server?: string; isolation: string; tools: number; prompts: number; resources: number;
   workers: number; instances: Instance[]; fleet?: boolean; devices?: Devices; traffic: Traffic;

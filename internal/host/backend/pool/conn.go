@@ -50,8 +50,12 @@ type conn struct {
 
 	// The rest is guarded by the connector's lock.
 	key key
-	// holders counts who has acquired it, and watchers those of them who are watching.
-	holders, watchers int
+	// startedBy is the user whose request has started it, and busyFor the one whose share it takes. Both are empty for the pool itself.
+	startedBy, busyFor string
+	// holders counts who has acquired it, watchers those of them who are watching, and calls those who are calling.
+	holders, watchers, calls int
+	changes                  changePacer
+	held                     heldChanges
 	// draining says that it stops as soon as it is not busy.
 	draining bool
 	// isPinged says that stopIfHung is waiting for it.
@@ -64,12 +68,25 @@ type conn struct {
 }
 
 func newConn(ctx context.Context, k key, user string) *conn {
-	c := &conn{user: user, key: k, ready: make(chan struct{}), ended: make(chan struct{}), callers: recent.New[bus.Audience, struct{}](maxCallers)}
+	c := &conn{
+		user: user, key: k, ready: make(chan struct{}), ended: make(chan struct{}),
+		callers: recent.New[bus.Audience, struct{}](maxCallers), changes: newChangePacer(), held: newHeldChanges(),
+	}
 	c.ctx, c.stop = context.WithCancel(ctx)
 	return c
 }
 
 func (c *conn) isOpen() bool { return isClosed(c.ready) && c.err == nil }
+
+// ping returns the server's refusal too, which is a sign of life.
+func (c *conn) ping(ctx context.Context) error {
+	method := protocol.MethodPing
+	if c.era == protocol.Modern {
+		method = protocol.MethodDiscover // That era has no ping.
+	}
+	_, err := c.peer.Request(ctx, nil, method, nil)
+	return err
+}
 
 func (c *conn) isBusyLocked() bool { return c.holders > c.watchers }
 
@@ -77,6 +94,9 @@ func (c *conn) enterLocked(why purpose, audience bus.Audience) {
 	c.holders++
 	if why == watching {
 		c.watchers++
+	}
+	if why == calling {
+		c.calls++
 	}
 	if why == calling && c.key.hasOwner() {
 		c.callers.Add(audience, struct{}{})
@@ -87,6 +107,10 @@ func (c *conn) leaveLocked(why purpose) {
 	c.holders--
 	if why == watching {
 		c.watchers--
+	}
+	if why == calling {
+		c.calls--
+		c.changes.onCall()
 	}
 	// Edges ask for lists by themselves, which is no sign that the process is wanted.
 	if why != listing {

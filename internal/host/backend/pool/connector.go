@@ -2,6 +2,7 @@ package pool
 
 import (
 	"context"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/internal/host"
 	"github.com/weft-mcp/weft/internal/recent"
+	"github.com/weft-mcp/weft/internal/throttle"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -24,6 +26,9 @@ var errStateLost = protocol.Failuref(protocol.StateLost,
 type connector struct {
 	options *Options
 	cache   *listCache
+	outages *outages
+	// seldom logs what users can make happen at will.
+	seldom *slog.Logger
 	// Pool.Run sets these before any method is called.
 	ctx    context.Context
 	events host.Events
@@ -38,12 +43,15 @@ type connector struct {
 	stateLost *simplelru.LRU[bus.Audience, struct{}]
 	// lastOpenedFor is the user of the newest connection, until one fails to open for that user.
 	lastOpenedFor string
+	evictions     int
+	troubles      troubles
 }
 
-func newConnector(options *Options, cache *listCache) *connector {
+func newConnector(options *Options, cache *listCache, outages *outages) *connector {
 	sharing := newSharing(options)
 	return &connector{
-		options: options, cache: cache, sharing: sharing, table: newTable(options, sharing),
+		options: options, cache: cache, outages: outages, seldom: throttle.Logger(options.Log, time.Minute, "user"),
+		sharing: sharing, table: newTable(options, sharing),
 		backoffs: newBackoffs(options), eras: newEras(options), stateLost: recent.New[bus.Audience, struct{}](maxAudiences),
 	}
 }
@@ -87,6 +95,9 @@ func (cr *connector) release(c *conn, why purpose) {
 	cr.mu.Lock()
 	defer cr.mu.Unlock()
 	c.leaveLocked(why)
+	if !c.isBusyLocked() {
+		cr.table.vacate(c)
+	}
 	if c.holders == 0 && !cr.table.has(c) || c.draining && !c.isBusyLocked() {
 		c.stop()
 	}
@@ -102,36 +113,32 @@ func (cr *connector) findOrStartLocked(caller *bus.Caller, why purpose) (*conn, 
 		return nil, errStateLost
 	}
 	k := cr.sharing.keyFor(caller, caller.Era())
-	if c := cr.table.byKey[k]; c != nil || why == notifying {
+	c := cr.table.byKey[k]
+	if why == notifying || c != nil && (why == watching || c.busyFor != "") {
 		return c, nil
 	}
-	if c := cr.table.takeSpare(k); c != nil {
-		return c, nil
+	if !cr.table.hasShare(k, caller.User) {
+		return nil, errAllBusy
 	}
-	return cr.startLocked(k, caller, why)
-}
-
-// makeRoomLocked stops the connections that a new one with that key replaces, and returns them.
-func (cr *connector) makeRoomLocked(k key) ([]*conn, error) {
-	replaced := cr.table.displacedBy(k)
-	for _, spare := range replaced {
-		cr.table.remove(spare)
-		if spare.holders == 0 { // One that is being listed stops at its release.
-			spare.stop()
+	if c == nil {
+		var err error
+		c, err = cr.takeOrStartLocked(k, caller, why)
+		if err != nil {
+			return nil, err
 		}
 	}
-	if !cr.table.isFull() {
-		return replaced, nil
+	if why != watching {
+		cr.table.occupy(c, caller.User)
 	}
-	idlest := cr.table.longestIdle()
-	if idlest == nil {
-		return nil, protocol.Failuref(protocol.Overloaded,
-			"all %d processes or sessions of the server are busy; the call did not run, so try again shortly", cr.options.MaxConns)
+	return c, nil
+}
+
+func (cr *connector) takeOrStartLocked(k key, caller *bus.Caller, why purpose) (*conn, error) {
+	if spare := cr.table.takeSpare(k); spare != nil {
+		spare.startedBy = caller.User
+		return spare, nil
 	}
-	cr.options.Log.Info("stopping the longest-idle connection to make room", "max_processes", cr.options.MaxConns)
-	cr.noteStateLostLocked(idlest)
-	cr.stopLocked(idlest)
-	return append(replaced, idlest), nil
+	return cr.startLocked(k, caller, why)
 }
 
 func (cr *connector) stopLocked(c *conn) {
@@ -141,6 +148,9 @@ func (cr *connector) stopLocked(c *conn) {
 
 // noteStateLostLocked arranges that each session which used an open, isolated connection hears errStateLost once.
 func (cr *connector) noteStateLostLocked(c *conn) {
+	if !c.isOpen() {
+		return
+	}
 	for _, audience := range c.callers.Keys() {
 		if audience.Session != "" && c.key.hasOwner() && c.upstream.HasSession() {
 			cr.stateLost.Add(audience, struct{}{})
@@ -171,12 +181,11 @@ func (cr *connector) drainAll() []*conn {
 	cr.mu.Lock()
 	defer cr.mu.Unlock()
 	cr.backoffs.reset()
+	cr.troubles = troubles{}
 	old := cr.table.removeAll()
 	for _, c := range old {
 		c.draining = true
-		if c.isOpen() {
-			cr.noteStateLostLocked(c)
-		}
+		cr.noteStateLostLocked(c)
 		if !c.isBusyLocked() {
 			c.stop()
 		}
@@ -256,6 +265,13 @@ func (cr *connector) whenOpen(caller *bus.Caller, do func()) {
 			do()
 		}
 	})
+}
+
+// lastUsed returns the open connection that was used last, or nil.
+func (cr *connector) lastUsed() *conn {
+	cr.mu.Lock()
+	defer cr.mu.Unlock()
+	return cr.table.lastUsed()
 }
 
 func (cr *connector) worksFor() (user string) {

@@ -29,6 +29,7 @@ type handshake struct {
 	// onNotification takes the server's notifications that belong to no call.
 	onNotification func(*protocol.Message)
 	onAbandoned    func(cause error)
+	onDown         func()
 }
 
 // run sets the connection's upstream, peer and era. If it fails, nothing of the upstream is left.
@@ -98,7 +99,7 @@ func (h *handshake) dial(ctx context.Context) error {
 		return context.Cause(ctx)
 	}
 	c := h.conn
-	upstream, err := h.options.Dial(c.user, peer.Options{Notice: h.onNotification, Question: c.legacy.answer, Abandoned: h.onAbandoned})
+	upstream, err := h.options.Dial(c.user, peer.Options{Notice: h.onNotification, Question: c.legacy.answer, Abandoned: h.onAbandoned, MayBeDown: h.onDown})
 	if err != nil {
 		return err
 	}

@@ -17,13 +17,17 @@ var errHung = errors.New("it has not answered its oldest call, nor a ping")
 
 // onAbandoned follows the end of a process's oldest call with no answer. Cause is why it ended.
 func (cr *connector) onAbandoned(c *conn, cause error) {
+	hasTimedOut := protocol.AsError(cause).Reason == protocol.Timeout
+	if cr.options.Remote && hasTimedOut {
+		cr.outages.suspect()
+	}
 	cr.mu.Lock()
 	defer cr.mu.Unlock()
 	if cr.options.Remote || c.isPinged || c.ctx.Err() != nil {
 		return
 	}
 	wait := pingWait
-	if protocol.AsError(cause).Reason != protocol.Timeout {
+	if !hasTimedOut {
 		wait += cr.options.CallTimeout // The server may not have heard the cancel, and be working still.
 	}
 	c.isPinged = true
@@ -33,11 +37,7 @@ func (cr *connector) onAbandoned(c *conn, cause error) {
 func (cr *connector) stopIfHung(c *conn, wait time.Duration) {
 	ctx, cancel := context.WithTimeoutCause(c.ctx, wait, errHung)
 	defer cancel()
-	method := protocol.MethodPing
-	if c.era == protocol.Modern {
-		method = protocol.MethodDiscover // That era has no ping.
-	}
-	_, err := c.peer.Request(ctx, nil, method, nil) // A refusal is a sign of life too.
+	err := c.ping(ctx)
 
 	cr.mu.Lock()
 	defer cr.mu.Unlock()

@@ -2,7 +2,7 @@ package pool
 
 import (
 	"cmp"
-	"errors"
+	"fmt"
 	"time"
 
 	"github.com/weft-mcp/weft/bus"
@@ -10,26 +10,26 @@ import (
 	"github.com/weft-mcp/weft/protocol"
 )
 
-var errEndedEarly = errors.New("the server keeps ending soon after its start")
-
 // startLocked adds a connection, which opens in the background.
 func (cr *connector) startLocked(k key, caller *bus.Caller, why purpose) (*conn, error) {
 	notBefore, err := cr.backoffs.notBefore(k.owner, why)
 	if err != nil {
 		return nil, err
 	}
-	replaced, err := cr.makeRoomLocked(k)
+	replaced, err := cr.makeRoomLocked(k, caller.User)
 	if err != nil {
 		return nil, err
 	}
 	replaced = append(replaced, cr.table.predecessors(k)...)
 
 	c := newConn(cr.ctx, k, cmp.Or(k.owner.User, bus.Anonymous))
+	c.startedBy, c.lastUsed = caller.User, time.Now()
 	c.legacy.configure(cr.options, c.user, !cr.sharing.isShared())
 	h := &handshake{
 		options: cr.options, conn: c, wanted: k.era, discoverWait: cr.eras.discoverWait(k.era),
 		onNotification: func(notification *protocol.Message) { cr.onNotification(c, notification) },
 		onAbandoned:    func(cause error) { cr.onAbandoned(c, cause) },
+		onDown:         cr.outages.suspect,
 	}
 	for era := range protocol.EraCount {
 		h.keys[era], h.clients[era] = cr.sharing.keyFor(caller, era), cr.sharing.introduction(caller, era)
@@ -43,7 +43,20 @@ func (cr *connector) startLocked(k key, caller *bus.Caller, why purpose) (*conn,
 		pause.For(c.ctx, time.Until(notBefore))
 		cr.run(c, h)
 	})
+	if k.owner.Session != "" {
+		cr.group.Go(func() { cr.stopWithSession(c, k.owner) })
+	}
 	return c, nil
+}
+
+// stopWithSession stops a connection that serves one session alone, once that has ended.
+func (cr *connector) stopWithSession(c *conn, session bus.Audience) {
+	if !cr.events.AwaitSessionEnd(c.ctx, session.Session) {
+		return
+	}
+	cr.mu.Lock()
+	defer cr.mu.Unlock()
+	cr.stopLocked(c)
 }
 
 // run opens a connection, and returns when nothing of its upstream is left.
@@ -57,14 +70,20 @@ func (cr *connector) run(c *conn, h *handshake) {
 	}
 	h.finish(c.ctx, func() { cr.onListening(c) })
 	cr.onOpened(c, h)
-	select {
-	case <-c.ctx.Done():
-		_ = c.upstream.Close()
-		cr.onEnding(c, failure{})
-	case <-c.peer.Done():
-		// Closing can take seconds, and callers must not find the connection meanwhile.
-		cr.onEnding(c, failure{cause: errEndedEarly, hadOpened: true, lasted: time.Since(began)})
-		cr.options.Log.Warn("lost the server", "cause", c.upstream.Close())
+	for {
+		select {
+		case <-c.held.timer.C:
+			cr.onChangesDue(c)
+		case <-c.ctx.Done():
+			_ = c.upstream.Close()
+			cr.onEnding(c, failure{})
+			return
+		case <-c.peer.Done():
+			report := c.upstream.Close()
+			cr.onEnding(c, failure{cause: fmt.Errorf("it keeps ending soon after its start: %w", report), hadOpened: true, lasted: time.Since(began)})
+			cr.options.Log.Warn("lost the server", "cause", report)
+			return
+		}
 	}
 }
 
@@ -74,6 +93,7 @@ func (cr *connector) onOpened(c *conn, h *handshake) {
 	defer cr.mu.Unlock()
 	defer close(c.ready)
 	c.lastUsed, cr.lastOpenedFor = time.Now(), c.user
+	cr.troubles.onOpened()
 	cr.eras.learn(h.wanted, c.era, c.peer.Hello())
 	if c.era == h.wanted {
 		return
@@ -96,6 +116,7 @@ func (cr *connector) onEnding(c *conn, failed failure) {
 	if c.ctx.Err() != nil {
 		return
 	}
+	cr.troubles.onFailure(c.key.owner, failed)
 	isNewCause := cr.backoffs.record(c.key.owner, failed)
 	if failed.hadOpened {
 		cr.noteStateLostLocked(c)
@@ -120,25 +141,4 @@ func (cr *connector) onEnded(c *conn) {
 	cr.mu.Unlock()
 	c.stop()
 	close(c.ended)
-}
-
-// onNotification takes a notification that belongs to no call.
-func (cr *connector) onNotification(c *conn, notification *protocol.Message) {
-	cr.mu.Lock()
-	defer cr.mu.Unlock()
-	if kind, ok := protocol.KindChangedBy(notification.Method); ok {
-		cr.cache.onConnChanged(&c.lists, c.key.owner, c.callers.Len() > 0, kind)
-	} else if session, ok := c.soleSessionLocked(); ok {
-		cr.events.Notify(session, notification) // It can be for nobody else.
-	}
-}
-
-// onListening follows a time in which the server could not announce a change of its lists.
-func (cr *connector) onListening(c *conn) {
-	cr.mu.Lock()
-	defer cr.mu.Unlock()
-	// An isolated process has only just started, so it has no change to miss.
-	if cr.options.Remote || cr.sharing.isShared() {
-		cr.cache.onConnChanged(&c.lists, c.key.owner, c.callers.Len() > 0)
-	}
 }

@@ -32,6 +32,8 @@ type listCache struct {
 	commonVersion int
 	// initial holds what a connection lists before its first call, under a key with no owner.
 	initial *simplelru.LRU[key, cachedOffer]
+	// lastFailure says what the latest listing could not read, or is empty.
+	lastFailure string
 }
 
 // connLists is the cache's state for one connection.
@@ -57,6 +59,24 @@ func (lc *listCache) current(cached cachedOffer) bus.Offer {
 		return nil
 	}
 	return cached.offer
+}
+
+// setFailure takes what a listing could not read, or nil, and reports whether that is news.
+func (lc *listCache) setFailure(err error) (isNew bool) {
+	text := ""
+	if err != nil {
+		text = err.Error()
+	}
+	lc.mu.Lock()
+	defer lc.mu.Unlock()
+	isNew, lc.lastFailure = text != lc.lastFailure, text
+	return isNew
+}
+
+func (lc *listCache) failure() string {
+	lc.mu.Lock()
+	defer lc.mu.Unlock()
+	return lc.lastFailure
 }
 
 func (lc *listCache) commonManifest() (manifest *bus.Manifest, version int) {

@@ -15,12 +15,13 @@ type lister struct {
 	options *Options
 	conns   *connector
 	cache   *listCache
+	outages *outages
 	prober  *prober
 }
 
-func newLister(options *Options, conns *connector, cache *listCache) *lister {
-	l := &lister{options: options, conns: conns, cache: cache}
-	l.prober = newProber(options, conns, l.ownOffer)
+func newLister(options *Options, conns *connector, cache *listCache, outages *outages) *lister {
+	l := &lister{options: options, conns: conns, cache: cache, outages: outages}
+	l.prober = newProber(options, conns, l.ownOffer, l.failsForAll)
 	return l
 }
 
@@ -61,7 +62,7 @@ func (l *lister) sharedManifest(ctx context.Context, listsVary bool) (*bus.Manif
 func (l *lister) isolatedManifest(ctx context.Context, isolation bus.Isolation) (*bus.Manifest, error) {
 	// The modern handshake shows which eras the server has, and a process that refuses it goes on as a legacy one.
 	offer, era, err := inEitherEra(protocol.Modern, func(era protocol.Era) (bus.Offer, error) { return l.ownOffer(ctx, era, leastCapable) })
-	if err != nil && !l.options.PerCaller {
+	if l.failsForAll(err) {
 		return nil, err
 	}
 	if err != nil {
@@ -75,6 +76,11 @@ func (l *lister) isolatedManifest(ctx context.Context, isolation bus.Isolation) 
 	manifest := &bus.Manifest{PerCaller: true, Isolation: isolation}
 	*manifest.Offer(era) = offer
 	return manifest, nil
+}
+
+// failsForAll takes the outcome of the pool's own listing, and reports whether users would fail too.
+func (l *lister) failsForAll(err error) bool {
+	return l.outages.isOutage(err) || err != nil && !l.options.PerCaller
 }
 
 // forCaller starts no connection if it is known what a new one would list for such a client.
@@ -117,9 +123,14 @@ func (l *lister) offerFor(ctx context.Context, caller *bus.Caller) (bus.Offer, e
 	timeout := l.options.StartTimeout
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf(`the server did not answer within %v ("start_timeout")`, timeout))
 	defer cancel()
-	offer, err = c.peer.DescribeFor(ctx, caller.Capabilities)
+	listed := l.conns.noteListing(c, place.class)
+	offer, missing, err := c.peer.DescribeFor(ctx, caller.Capabilities)
+	listed(offer)
 	if err != nil {
 		return nil, err
+	}
+	if l.cache.setFailure(missing) && missing != nil {
+		l.options.Log.Warn("a list of the server fails, so it is offered without", "cause", missing)
 	}
 	wasCalled := l.conns.wasCalled(c)
 	isInitial := !wasCalled && !l.options.PerCaller && !place.isShared()
@@ -142,6 +153,7 @@ func (l *lister) refresh(ctx context.Context) {
 	if err == nil {
 		l.cache.events.Changed()
 	} else if ctx.Err() == nil {
+		l.cache.setFailure(fmt.Errorf("its lists cannot be read again: %w", err))
 		l.options.Log.Warn("cannot read the lists again, so they stay as they are", "cause", err)
 	}
 }

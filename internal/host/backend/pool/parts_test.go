@@ -97,7 +97,7 @@ func TestChooseIsolation(t *testing.T) {
 // addOpen adds a connection that has been unused for that long.
 func addOpen(t *testing.T, to *table, owner bus.Audience, unused time.Duration) *conn {
 	c := newConn(t.Context(), key{owner: owner}, owner.User)
-	c.lastUsed = time.Now().Add(-unused)
+	c.startedBy, c.lastUsed = owner.User, time.Now().Add(-unused)
 	close(c.ready)
 	to.add(c)
 	return c
@@ -108,13 +108,12 @@ func tableOf(options Options) *table { return newTable(&options, newSharing(&opt
 func TestWhichConnectionsStop(t *testing.T) {
 	tab := tableOf(Options{Isolation: bus.PerUser, IdleTimeout: time.Minute})
 	addOpen(t, tab, bus.Audience{User: "busy"}, 4*time.Hour).enterLocked(calling, nobody)
-	tab.add(newConn(t.Context(), key{owner: bus.Audience{User: "opening"}}, "opening"))
-	assert.Nil(t, tab.longestIdle())
+	assert.Nil(t, tab.toEvictFor("new"))
 
 	watched := addOpen(t, tab, bus.Audience{User: "watched"}, 3*time.Hour)
 	watched.enterLocked(watching, nobody)
 	idle, recent := addOpen(t, tab, ada, time.Hour), addOpen(t, tab, bus.Audience{User: "recent"}, time.Second)
-	assert.Same(t, watched, tab.longestIdle(), "a watch does not keep another user out")
+	assert.Same(t, watched, tab.toEvictFor("new"), "a watch does not keep another user out")
 	assert.Equal(t, []*conn{idle}, tab.idleFor(tab.options.IdleTimeout, time.Now()), "but it does outlast the idle timeout")
 	assert.Same(t, recent, tab.lastUsed())
 }
@@ -180,9 +179,9 @@ func TestBackoffs(t *testing.T) {
 		"too long to wait":      {Options{}, broken, 6, calling, -1},
 		"remote":                {Options{Remote: true}, broken, 20, calling, longestCheapBackoff},
 		"unreachable":           {Options{}, failure{cause: fmt.Errorf("x: %w", host.ErrNotStarted)}, 20, calling, longestCheapBackoff},
-		"after a stable run":    {Options{}, failure{errEndedEarly, true, time.Minute}, 20, calling, shortestBackoff},
+		"after a stable run":    {Options{}, failure{errors.New("ended"), true, time.Minute}, 20, calling, shortestBackoff},
 		"one user's list":       {Options{PerCaller: true}, broken, 1, listing, -1},
-		"one user's that opens": {Options{PerCaller: true}, failure{errEndedEarly, true, 0}, 1, listing, shortestBackoff},
+		"one user's that opens": {Options{PerCaller: true}, failure{errors.New("ended"), true, 0}, 1, listing, shortestBackoff},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			b := newBackoffs(&c.options)
@@ -228,6 +227,7 @@ func TestWhatAHandshakeShowsOfTheEras(t *testing.T) {
 }
 
 type recordedEvents struct {
+	host.NoEvents
 	changes, notifications int
 }
 

@@ -1,7 +1,7 @@
 // Package pool is the backend for an MCP server that Weft did not write. It keeps the
 // connections to that server, be they processes or HTTP sessions, and decides who shares one.
 //
-// Two parts do the work, each with the help of smaller ones:
+// These parts do the work, each with the help of smaller ones:
 //
 //	connector      hands each caller a connection, and runs the connections
 //	  sharing      which callers get the same connection
@@ -9,9 +9,11 @@
 //	  backoffs     how long to wait after a failure
 //	  eras         in which eras the server can be addressed
 //	  handshake    opens one connection
+//	  changePacer  when a connection's list_changed takes effect
 //	lister         answers Describe
 //	  prober       finds out once how callers can share the server
 //	  listCache    keeps lists, and announces their changes
+//	outages        finds out whether a remote server is down
 package pool
 
 import (
@@ -80,6 +82,7 @@ type Pool struct {
 	cache   *listCache
 	conns   *connector
 	lists   *lister
+	outages *outages
 	// running is closed once Run has given the parts their context and events.
 	running chan struct{}
 }
@@ -87,8 +90,9 @@ type Pool struct {
 // New returns a pool that connects once Run runs.
 func New(options Options) *Pool {
 	p := &Pool{options: options, cache: newListCache(options.Remote), running: make(chan struct{})}
-	p.conns = newConnector(&p.options, p.cache)
-	p.lists = newLister(&p.options, p.conns, p.cache)
+	p.outages = &outages{pool: p}
+	p.conns = newConnector(&p.options, p.cache, p.outages)
+	p.lists = newLister(&p.options, p.conns, p.cache, p.outages)
 	return p
 }
 
@@ -99,6 +103,9 @@ func (p *Pool) Run(ctx context.Context, events host.Events) error {
 	defer p.conns.close()
 	var group sync.WaitGroup
 	defer group.Wait()
+	if p.options.Remote {
+		group.Go(func() { p.outages.watch(ctx, events) })
+	}
 	if p.options.PerCaller {
 		// Users' lists may differ from those of the instance before, though the common ones do not.
 		events.Changed(announcedKinds...)
@@ -152,6 +159,9 @@ func (p *Pool) Describe(ctx context.Context, caller *bus.Caller) (*bus.Manifest,
 		return nil, err
 	}
 	if caller == nil {
+		if err := p.outages.check(ctx); err != nil {
+			return nil, err
+		}
 		return p.lists.forEveryone(ctx)
 	}
 	manifest, err := p.lists.forCaller(ctx, caller)
@@ -189,6 +199,8 @@ func (p *Pool) Call(ctx context.Context, call *host.Call) (*protocol.Message, er
 // startError is the failure to open a connection. Its text is for the operator alone.
 type startError struct{ error }
 
+func (e startError) Unwrap() error { return e.error }
+
 // clientError words a startError for a client, and returns any other error as it is.
 func (p *Pool) clientError(err error, why purpose) error {
 	failure, ok := errors.AsType[startError](err)
@@ -196,8 +208,8 @@ func (p *Pool) clientError(err error, why purpose) error {
 		return err
 	}
 	// Edges try again after ErrNotStarted, until the instance reports a problem. A PerCaller
-	// server has none to report, so it would hold up the lists of all other services.
-	holdsUpLists := why == listing && p.options.PerCaller
+	// server has none to report unless it is down, so it would hold up the lists of all other services.
+	holdsUpLists := why == listing && p.options.PerCaller && !errors.Is(failure, peer.ErrServerDown)
 	if p.conns.mode().isShared() || errors.Is(failure.error, host.ErrNotStarted) && !holdsUpLists {
 		return fmt.Errorf("%w: %w", host.ErrNotStarted, err) // Another instance may do, or this one in a moment.
 	}

@@ -17,7 +17,9 @@ type prober struct {
 	options *Options
 	conns   *connector
 	list    ownLister
-	done    atomic.Bool
+	// failsForAll is that of the lister.
+	failsForAll func(error) bool
+	done        atomic.Bool
 	// turn is full while a probe runs. Two at once would undo each other's mode.
 	turn chan struct{}
 }
@@ -25,8 +27,8 @@ type prober struct {
 // ownLister lists the server with the pool itself as the client.
 type ownLister func(context.Context, protocol.Era, capability) (bus.Offer, error)
 
-func newProber(options *Options, conns *connector, list ownLister) *prober {
-	p := &prober{options: options, conns: conns, list: list, turn: make(chan struct{}, 1)}
+func newProber(options *Options, conns *connector, list ownLister, failsForAll func(error) bool) *prober {
+	p := &prober{options: options, conns: conns, list: list, failsForAll: failsForAll, turn: make(chan struct{}, 1)}
 	p.done.Store(options.Isolation != bus.Shared && options.Isolation != Auto) // An isolated server needs no probe.
 	return p
 }
@@ -59,7 +61,7 @@ func (p *prober) probe(ctx context.Context) error {
 	p.conns.setMode(mode{isolation: Auto})
 	p.discoverFirst(ctx)
 	least, era, err := inEitherEra(protocol.Legacy, func(era protocol.Era) (bus.Offer, error) { return p.list(ctx, era, leastCapable) })
-	if err != nil && !p.options.PerCaller {
+	if p.failsForAll(err) {
 		return err
 	}
 	spare := p.conns.locate(p.options.ownCaller(era, leastCapable)).conn

@@ -22,6 +22,9 @@ type key struct {
 
 func (k key) hasOwner() bool { return k.owner.User != "" }
 
+// isForEveryone reports whether the key is the same for all callers of its era.
+func (k key) isForEveryone() bool { return !k.hasOwner() && (k.class == "" || k.class == sharedClass) }
+
 // sharedClass is that of a connection for all clients, which declares every capability.
 const sharedClass = "shared"
 

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/internal/share"
 )
 
 // table holds the connections, and chooses those that are to stop. It stops none itself.
@@ -14,6 +15,8 @@ type table struct {
 	// byKey holds the connections that callers can get, and alive also those that have yet to end.
 	byKey map[key]*conn
 	alive map[*conn]struct{}
+	// busy counts the busy connections in byKey, by the user who has made each so.
+	busy share.Counter[string]
 }
 
 func newTable(options *Options, sharing *sharing) *table {
@@ -31,6 +34,7 @@ func (t *table) has(c *conn) bool { return t.byKey[c.key] == c }
 func (t *table) remove(c *conn) {
 	if t.has(c) {
 		delete(t.byKey, c.key)
+		t.vacate(c)
 	}
 }
 
@@ -38,8 +42,8 @@ func (t *table) remove(c *conn) {
 func (t *table) removeAll() (removed []*conn) {
 	for _, c := range t.byKey {
 		removed = append(removed, c)
+		t.remove(c)
 	}
-	clear(t.byKey)
 	return removed
 }
 
@@ -84,16 +88,6 @@ func (t *table) predecessors(k key) (ending []*conn) {
 		}
 	}
 	return ending
-}
-
-// longestIdle returns the connection that makes room in a full table, or nil if all are busy.
-func (t *table) longestIdle() (idlest *conn) {
-	for _, c := range t.byKey {
-		if c.isOpen() && !c.isBusyLocked() && (idlest == nil || c.lastUsed.Before(idlest.lastUsed)) {
-			idlest = c
-		}
-	}
-	return idlest
 }
 
 // idleFor returns the connections that may stop for idleness, and have not been used for that long.

@@ -2,17 +2,26 @@ package peer
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/internal/host"
 	"github.com/weft-mcp/weft/protocol"
 )
 
-const maxPages = 10_000
+const (
+	maxPages = 10_000
+	// otherListsWait is how long a server whose tools are known may take for its other lists.
+	otherListsWait = 20 * time.Second
+)
+
+var errListSilent = fmt.Errorf("no answer within %v", otherListsWait)
 
 // Open shakes hands with the server, for call if that is not nil. A server that
 // does not speak the connection's era fails it with a *protocol.Error.
@@ -50,14 +59,15 @@ func IsModernOnly(discovered protocol.Object) bool {
 	return discovered != nil
 }
 
+// Client returns how the peer has introduced itself.
+func (p *Peer) Client() protocol.Client { return p.options.Client }
+
 // Hello returns the server's result of the handshake.
 func (p *Peer) Hello() protocol.Object { return p.hello }
 
 func (p *Peer) handshake(ctx context.Context, call *host.Call, client protocol.Client) (protocol.Object, error) {
 	if p.era() == protocol.Legacy {
-		return p.Request(ctx, call, protocol.MethodInitialize, protocol.Marshal(map[string]any{
-			"protocolVersion": client.Revision, "capabilities": client.Capabilities, "clientInfo": client.Info,
-		}))
+		return p.initialize(ctx, call, client)
 	}
 	hello, err := p.request(ctx, call, protocol.MethodDiscover, client.Introduce(nil))
 	if err != nil {
@@ -71,46 +81,85 @@ func (p *Peer) handshake(ctx context.Context, call *host.Call, client protocol.C
 	return nil, protocol.Errorf(protocol.CodeUnsupportedRevision, "the server does not speak revision %s", client.Revision)
 }
 
+// initialize offers an older revision to a server that refuses the client's. MCP has a server answer with one of its own.
+func (p *Peer) initialize(ctx context.Context, call *host.Call, client protocol.Client) (protocol.Object, error) {
+	for revision := client.Revision; ; {
+		hello, err := p.Request(ctx, call, protocol.MethodInitialize, protocol.Marshal(map[string]any{
+			"protocolVersion": revision, "capabilities": client.Capabilities, "clientInfo": client.Info,
+		}))
+		revision = olderRevisionIn(err, revision)
+		if revision == "" {
+			return hello, err
+		}
+	}
+}
+
+// olderRevisionIn returns the newest revision before the refused one that an error names, or "".
+// Servers put their list into the message, or under any key of the data.
+func olderRevisionIn(err error, refused string) string {
+	refusal, ok := errors.AsType[*protocol.Error](err)
+	if !ok {
+		return ""
+	}
+	for _, revision := range protocol.Revisions {
+		if revision < refused && strings.Contains(refusal.Message+string(refusal.Data), revision) {
+			return revision
+		}
+	}
+	return ""
+}
+
 // Describe returns the handshake and every list that it declares, asked for call if that is not nil.
 func (p *Peer) Describe(ctx context.Context, call *host.Call) (bus.Offer, error) {
-	return p.describe(ctx, call, p.options.Client)
+	offer, _, err := p.describe(ctx, call, p.options.Client)
+	return offer, err
 }
 
 // DescribeFor is Describe for a client with other capabilities, which only a modern server can be told of.
-func (p *Peer) DescribeFor(ctx context.Context, capabilities protocol.Object) (bus.Offer, error) {
+// If the offer lacks a list that the server has declared, missing says why.
+func (p *Peer) DescribeFor(ctx context.Context, capabilities protocol.Object) (offer bus.Offer, missing, err error) {
 	client := p.options.Client
 	client.Capabilities = capabilities
 	return p.describe(ctx, nil, client)
 }
 
-func (p *Peer) describe(ctx context.Context, call *host.Call, client protocol.Client) (bus.Offer, error) {
+func (p *Peer) describe(ctx context.Context, call *host.Call, client protocol.Client) (offer bus.Offer, missing, err error) {
 	hello := p.hello
 	if p.era() == protocol.Modern {
 		// Capabilities can change, and a modern server may be asked again.
-		var err error
 		hello, err = p.handshake(ctx, call, client)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
-	offer := bus.Offer{p.era().Hello(): hello}
+	offer = bus.Offer{p.era().Hello(): hello}
 	for _, list := range protocol.Lists {
 		if hello.Object("capabilities").Get(list.Capability) == nil {
 			continue
 		}
-		result, err := p.listAll(ctx, call, list, client.Introduce(protocol.Object("{}")))
-		refusal, refused := errors.AsType[*protocol.Error](err)
+		isOptional := len(offer) > 1 // A server whose later lists fail still has tools, or prompts, that work.
+		result, err := p.listWithin(ctx, isOptional, call, list, client.Introduce(protocol.Object("{}")))
 		switch {
 		case err == nil:
 			offer[list.Method] = result
-		case refused && refusal.Code == protocol.CodeMethodNotFound:
-		case refused && refusal.Reason == "" && offer[protocol.Lists[protocol.Tools].Method] != nil:
-			// A server whose other lists fail still has tools that work.
+		case protocol.AsError(err).Code == protocol.CodeMethodNotFound:
+		case isOptional && ctx.Err() == nil && p.Err() == nil && !errors.Is(err, host.ErrNotStarted):
+			missing = cmp.Or(missing, fmt.Errorf("%s fails: %w", list.Method, err))
 		default:
-			return nil, fmt.Errorf("%s: %w", list.Method, err)
+			return nil, nil, fmt.Errorf("%s: %w", list.Method, err)
 		}
 	}
-	return offer, nil
+	return offer, missing, nil
+}
+
+// listWithin is listAll, which for an optional list ends after otherListsWait.
+func (p *Peer) listWithin(ctx context.Context, isOptional bool, call *host.Call, list protocol.List, params protocol.Object) (protocol.Object, error) {
+	if isOptional {
+		var cancel func()
+		ctx, cancel = context.WithTimeoutCause(ctx, otherListsWait, errListSilent)
+		defer cancel()
+	}
+	return p.listAll(ctx, call, list, params)
 }
 
 // listAll returns the first page's result with the entries of all pages.

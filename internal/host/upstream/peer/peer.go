@@ -4,6 +4,7 @@ package peer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"sync"
@@ -21,6 +22,9 @@ type Sender interface {
 	Send(ctx context.Context, message *protocol.Message, call *host.Call) error
 }
 
+// ErrServerDown is in a Sender's error if the server itself has not answered, as when a proxy has in its place.
+var ErrServerDown = errors.New("the server is down")
+
 // Options configure a Peer.
 type Options struct {
 	// Client is how the peer introduces itself. Its revision sets the connection's era.
@@ -32,6 +36,8 @@ type Options struct {
 	Question func(ctx context.Context, question *protocol.Message, ask func() (*protocol.Message, error)) (*protocol.Message, error)
 	// Abandoned, if set, hears that the oldest running call has ended with no answer. It must not block.
 	Abandoned func(cause error)
+	// MayBeDown, if set, hears that the transport has met ErrServerDown. It must not block.
+	MayBeDown func()
 	// Unattributed says that the transport cannot tell which call a message of the server belongs to.
 	Unattributed bool
 }

@@ -70,6 +70,12 @@ func (p *Peer) Receive(ctx context.Context, message *protocol.Message, origin *h
 // ReceiveData is Receive for a message, or a batch, as a transport has read it. It takes ownership of data.
 func (p *Peer) ReceiveData(ctx context.Context, data []byte, origin *host.Call) error {
 	messages, err := Parse(data)
+	if messages == nil {
+		if id := ResponseID(data); id != nil {
+			p.Fail(id, Unreadable(err))
+			return nil // It must not reach a log, as other stray output does.
+		}
+	}
 	for _, message := range messages {
 		p.Receive(ctx, message, origin)
 	}

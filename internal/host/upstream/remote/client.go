@@ -21,8 +21,11 @@ var errSessionLost = errors.New("the server has ended the session, or was restar
 // Client talks to one server, in one session if the server hands those out.
 // It implements pool.Upstream and peer.Sender.
 type Client struct {
-	server *Server
-	peer   *peer.Peer
+	server  *Server
+	peer    *peer.Peer
+	cookies *cookies
+	// mayBeDown is that of peer.Options.
+	mayBeDown func()
 
 	ctx   context.Context
 	end   context.CancelCauseFunc
@@ -35,13 +38,15 @@ type Client struct {
 	session, revision string
 	// endpoint is where the messages of HTTP+SSE are posted.
 	endpoint string
+	// lastAskID counts down, so that it never meets an id of the peer.
+	lastAskID int64
 	// mirrored holds the arguments that a modern call repeats in headers, by tool.
 	mirrored map[string][]protocol.MirroredParam
 }
 
 // Dial returns a client. Its first message makes the first request.
 func Dial(server *Server, options peer.Options) *Client {
-	c := &Client{server: server, mirrored: map[string][]protocol.MirroredParam{}}
+	c := &Client{server: server, cookies: newCookies(server.User), mayBeDown: options.MayBeDown, mirrored: map[string][]protocol.MirroredParam{}}
 	options.Unattributed = true // Even over Streamable HTTP, many servers ask on the standing stream.
 	c.peer = peer.New(c, options)
 	c.ctx, c.end = context.WithCancelCause(context.Background())
@@ -83,7 +88,7 @@ func (c *Client) Close() error {
 	if header := c.sessionHeader(); header.Get(protocol.HeaderSession) != "" {
 		ctx, cancel := context.WithTimeout(context.Background(), deleteTimeout)
 		defer cancel()
-		if response, err := c.server.Do(ctx, http.MethodDelete, c.server.URL.String(), header, nil); err == nil {
+		if response, err := c.serverFor(nil).Do(ctx, http.MethodDelete, c.server.URL.String(), header, nil); err == nil {
 			_ = response.Body.Close()
 		}
 	}
@@ -98,6 +103,18 @@ func (c *Client) lose() error {
 
 // Send implements peer.Sender. Over Streamable HTTP it returns when the response has been received.
 func (c *Client) Send(ctx context.Context, message *protocol.Message, call *host.Call) error {
+	err := c.send(ctx, message, call)
+	c.noteIfDown(ctx, err)
+	return err
+}
+
+func (c *Client) noteIfDown(ctx context.Context, err error) {
+	if c.mayBeDown != nil && errors.Is(err, peer.ErrServerDown) && ctx.Err() == nil && c.ctx.Err() == nil {
+		c.mayBeDown()
+	}
+}
+
+func (c *Client) send(ctx context.Context, message *protocol.Message, call *host.Call) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.ctx, cancel)()
@@ -107,13 +124,13 @@ func (c *Client) Send(ctx context.Context, message *protocol.Message, call *host
 	c.mu.Unlock()
 	switch {
 	case endpoint != "":
-		return c.postToEndpoint(ctx, endpoint, message)
+		return c.postToEndpoint(ctx, endpoint, message, call)
 	case c.server.Transport == SSE && message.Method == protocol.MethodInitialize:
 		return c.openSSE(ctx, message)
 	case c.server.Transport == SSE:
 		return protocol.Errorf(protocol.CodeMethodNotFound, "HTTP+SSE has only the legacy revisions")
 	}
-	err := c.post(ctx, cancel, message, call)
+	err := c.deliver(ctx, message, call)
 	failure, _ := errors.AsType[*protocol.Error](err)
 	switch {
 	case failure == nil:
@@ -125,6 +142,16 @@ func (c *Client) Send(ctx context.Context, message *protocol.Message, call *host
 		}
 	}
 	return err
+}
+
+// serverFor returns the server with the cookies for a call, or with nil for the client's own request.
+func (c *Client) serverFor(call *host.Call) *Server {
+	server := *c.server
+	server.cookies = c.cookies
+	if call != nil {
+		server.caller = call.Caller.User
+	}
+	return &server
 }
 
 func (c *Client) sessionHeader() http.Header {

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weft-mcp/weft/internal/host"
+	"github.com/weft-mcp/weft/internal/host/upstream/peer"
 	"github.com/weft-mcp/weft/internal/oauthflow"
 	"github.com/weft-mcp/weft/internal/redact"
 	"github.com/weft-mcp/weft/internal/version"
@@ -44,7 +45,9 @@ type Authorizer interface {
 // Server says where a server is, and what it must be sent.
 type Server struct {
 	// Name is the entry's, for messages.
-	Name      string
+	Name string
+	// User is the one for whom URL and Headers are filled in.
+	User      string
 	URL       *url.URL
 	Transport Transport
 	Headers   map[string]string
@@ -52,6 +55,10 @@ type Server struct {
 	Authorizer Authorizer
 	// Secrets are blanked in the body of a failure before that is cut, after which they might not match.
 	Secrets *redact.Secrets
+
+	// A Client sets these in its copy for one request.
+	cookies *cookies
+	caller  string
 }
 
 // connections are shared by all servers. The default keeps only two for each host.
@@ -71,21 +78,34 @@ type credentials struct {
 func (c credentials) RoundTrip(request *http.Request) (*http.Response, error) {
 	request = request.Clone(request.Context())
 	request.Header.Del("Referer")
-	if c.isOwn(request.URL) {
-		if c.token != "" {
-			request.Header.Set("Authorization", "Bearer "+c.token)
-		}
-		for name, value := range c.Headers {
-			// The protocol's own headers depend on the request.
-			name = http.CanonicalHeaderKey(name)
-			if name == "Host" {
-				request.Host = value
-			} else if name == "User-Agent" || request.Header[name] == nil {
-				request.Header.Set(name, value)
-			}
+	if !c.isOwn(request.URL) {
+		return connections.RoundTrip(request)
+	}
+	if c.token != "" {
+		request.Header.Set("Authorization", "Bearer "+c.token)
+	}
+	for name, value := range c.Headers {
+		// The protocol's own headers depend on the request.
+		name = http.CanonicalHeaderKey(name)
+		if name == "Host" {
+			request.Host = value
+		} else if name == "User-Agent" || request.Header[name] == nil {
+			request.Header.Set(name, value)
 		}
 	}
-	return connections.RoundTrip(request)
+	if c.cookies == nil {
+		return connections.RoundTrip(request)
+	}
+	for _, cookie := range c.cookies.get(c.caller, c.URL) {
+		if _, err := request.Cookie(cookie.Name); err != nil { // One in Headers wins.
+			request.AddCookie(cookie)
+		}
+	}
+	response, err := connections.RoundTrip(request)
+	if err == nil {
+		c.cookies.set(c.caller, c.URL, response.Cookies())
+	}
+	return response, err
 }
 
 func (s *Server) isOwn(target *url.URL) bool {
@@ -135,8 +155,8 @@ func (s *Server) Do(ctx context.Context, method, target string, header http.Head
 		}
 		_ = response.Body.Close()
 		if err != nil {
-			return nil, protocol.Failuref(protocol.Unavailable, "the server of the entry %q answers %d %s: %v",
-				s.Name, response.StatusCode, http.StatusText(response.StatusCode), err)
+			return nil, httpError{protocol.Failuref(protocol.Unavailable, "the server of the entry %q answers %d %s: %v",
+				s.Name, response.StatusCode, http.StatusText(response.StatusCode), err), response.StatusCode}
 		}
 		renewedAfter[response.StatusCode] = true
 	}
@@ -164,16 +184,29 @@ func (s *Server) send(ctx context.Context, via credentials, method, target strin
 		err = withURL.Err // A URL may hold a secret.
 	}
 	if !connected.Load() {
-		return nil, fmt.Errorf("%w: cannot reach the server: %w", host.ErrNotStarted, err)
+		return nil, downError{fmt.Errorf("%w: cannot reach the server: %w", host.ErrNotStarted, err)}
 	}
 	return nil, errBroken
 }
 
 var (
 	userAgent = "weft/" + version.String()
-	errBroken = protocol.Failuref(protocol.OutcomeUnknown,
-		"the connection to the server broke before its answer; the call may have taken effect, so check before you repeat it")
+	errBroken = downError{protocol.Failuref(protocol.OutcomeUnknown,
+		"the connection to the server broke before its answer; the call may have taken effect, so check before you repeat it")}
 )
+
+// httpError adds to an error the status that has caused it.
+type httpError struct {
+	error
+	code int
+}
+
+func (e httpError) Unwrap() error { return e.error }
+
+// downError marks an error as peer.ErrServerDown, and keeps its text.
+type downError struct{ error }
+
+func (e downError) Unwrap() []error { return []error{e.error, peer.ErrServerDown} }
 
 // maxErrorBody is how much of a failure's body is read.
 const maxErrorBody = 1 << 20
@@ -204,6 +237,12 @@ func (s *Server) statusError(status int, body []byte) error {
 		return protocol.Errorf(protocol.CodeInvalidRequest, `%s; put the address that it redirects to in "url"`, said)
 	case status < http.StatusInternalServerError:
 		return protocol.Errorf(protocol.CodeInvalidRequest, "%s", said)
+	case status == http.StatusNotImplemented:
+		return protocol.Errorf(protocol.CodeInternal, "%s", said)
 	}
-	return protocol.Failuref(protocol.OutcomeUnknown, "%s; the call may have taken effect, so check before you repeat it", said)
+	unknown := protocol.Failuref(protocol.OutcomeUnknown, "%s; the call may have taken effect, so check before you repeat it", said)
+	if status >= http.StatusBadGateway && status <= http.StatusGatewayTimeout {
+		return downError{unknown}
+	}
+	return unknown
 }

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/weft-mcp/weft/internal/host"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -13,7 +14,7 @@ func (c *Client) openSSE(ctx context.Context, hello *protocol.Message) error {
 	streaming, hangUp := context.WithCancel(c.ctx)
 	detach := context.AfterFunc(ctx, hangUp)
 	defer detach()
-	response, err := c.server.Do(streaming, http.MethodGet, c.server.URL.String(), http.Header{"Accept": {eventStream}}, nil)
+	response, err := c.serverFor(nil).Do(streaming, http.MethodGet, c.server.URL.String(), http.Header{"Accept": {eventStream}}, nil)
 	if err != nil {
 		hangUp()
 		return err
@@ -48,14 +49,14 @@ func (c *Client) openSSE(ctx context.Context, hello *protocol.Message) error {
 		c.mu.Lock()
 		c.endpoint = endpoint
 		c.mu.Unlock()
-		return c.postToEndpoint(ctx, endpoint, hello)
+		return c.postToEndpoint(ctx, endpoint, hello, nil)
 	case <-streaming.Done():
 		return protocol.Errorf(protocol.CodeInvalidRequest, `the server of the entry %q sent no "endpoint" event; check its "url" and "type"`, c.server.Name)
 	}
 }
 
-func (c *Client) postToEndpoint(ctx context.Context, endpoint string, message *protocol.Message) error {
-	response, err := c.server.Do(ctx, http.MethodPost, endpoint, http.Header{"Content-Type": {"application/json"}}, message.Append(nil))
+func (c *Client) postToEndpoint(ctx context.Context, endpoint string, message *protocol.Message, call *host.Call) error {
+	response, err := c.serverFor(call).Do(ctx, http.MethodPost, endpoint, http.Header{"Content-Type": {"application/json"}}, message.Append(nil))
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package remote
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -38,9 +39,34 @@ type postRequest struct {
 	hangUp   func()
 	events   eventReader
 	answered bool
+	// failure is the response if that is an error, or cannot be read. The peer has not got it.
+	failure error
+	// hasSpoken says that something else came before the response.
+	hasSpoken bool
 }
 
-func (c *Client) post(ctx context.Context, hangUp func(), message *protocol.Message, call *host.Call) error {
+// deliver posts a message, and gives the peer what comes back.
+func (c *Client) deliver(ctx context.Context, message *protocol.Message, call *host.Call) error {
+	posting, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	r := &postRequest{Client: c, request: message, call: call, hangUp: hangUp}
+	err := r.post(posting)
+	if err == nil {
+		return nil
+	}
+	if message.IsRequest() && !r.hasSpoken && c.HasSession() && c.isForgotten(ctx, err) {
+		return r.endSession(err)
+	}
+	if answer, ok := errors.AsType[serverError](err); ok {
+		c.peer.Receive(ctx, answer.response, call)
+		return nil
+	}
+	return err
+}
+
+// post fails with a serverError for a response that is an error.
+func (r *postRequest) post(ctx context.Context) error {
+	c, message := r.Client, r.request
 	header := c.headerFor(message)
 	if message.Method == protocol.NotifyCancelled {
 		// The request's own stream is closed, so no response will come. For a modern server that says it all.
@@ -49,12 +75,11 @@ func (c *Client) post(ctx context.Context, hangUp func(), message *protocol.Mess
 			return nil
 		}
 	}
-	response, err := c.server.Do(ctx, http.MethodPost, c.server.URL.String(), header, message.Append(nil))
+	response, err := c.serverFor(r.call).Do(ctx, http.MethodPost, c.server.URL.String(), header, message.Append(nil))
 	if err != nil {
 		return err
 	}
 	defer func() { _ = response.Body.Close() }()
-	r := &postRequest{Client: c, request: message, call: call, hangUp: hangUp}
 	switch {
 	case response.StatusCode >= http.StatusMultipleChoices:
 		return r.refused(ctx, response, header.Get(protocol.HeaderSession) != "")
@@ -68,7 +93,7 @@ func (c *Client) post(ctx context.Context, hangUp func(), message *protocol.Mess
 		c.session = response.Header.Get(protocol.HeaderSession)
 		c.mu.Unlock()
 	}
-	return r.read(ctx, response)
+	return cmp.Or(r.read(ctx, response), r.failure)
 }
 
 func (c *Client) headerFor(message *protocol.Message) http.Header {
@@ -122,12 +147,11 @@ func (r *postRequest) refused(ctx context.Context, response *http.Response, inSe
 		inSession && status == http.StatusBadRequest && !isAnswer && unknownSession.Match(body):
 		return r.lose()
 	case isError && r.isWorthRepeating(messages[0]):
-		return r.post(ctx, r.hangUp, r.request, r.call)
+		return r.post(ctx)
 	case isAnswer, isError && r.request.IsRequest() && status == http.StatusBadRequest && r.request.Method != protocol.MethodInitialize:
-		r.peer.Receive(ctx, messages[0].WithID(r.request.ID), r.call)
-		return nil
+		return httpError{serverError{messages[0].WithID(r.request.ID)}, status}
 	}
-	return r.server.statusError(status, body)
+	return httpError{r.server.statusError(status, body), status}
 }
 
 // read goes by the body's first character, since servers get its type wrong.
@@ -177,7 +201,7 @@ func (r *postRequest) follow(ctx context.Context, body io.Reader) error {
 			return errBroken
 		}
 		var status int
-		status, err = r.get(ctx, &r.events, func() {}, take)
+		status, err = r.get(ctx, r.call, &r.events, func() {}, take)
 		if status >= http.StatusBadRequest && status < http.StatusInternalServerError {
 			return errBroken
 		}
@@ -192,13 +216,22 @@ func (r *postRequest) follow(ctx context.Context, body io.Reader) error {
 }
 
 func (r *postRequest) take(ctx context.Context, data []byte) {
-	messages, _ := peer.Parse(data)
+	messages, flaw := peer.Parse(data)
+	if messages == nil && bytes.Equal(peer.ResponseID(data), r.request.ID) {
+		r.answered, r.failure = true, peer.Unreadable(flaw)
+	}
 	for _, message := range messages {
-		if message.IsResponse() && (message.ID == nil || bytes.Equal(bytes.Trim(message.ID, `"`), r.request.ID)) {
-			message, r.answered = message.WithID(r.request.ID), true
+		switch {
+		case !message.IsResponse() || message.ID != nil && !bytes.Equal(bytes.Trim(message.ID, `"`), r.request.ID):
+			r.hasSpoken = true
+			r.peer.Receive(ctx, message, r.call)
+		case message.Error != nil:
+			r.answered, r.failure = true, serverError{message.WithID(r.request.ID)}
+		default:
+			r.answered = true
 			r.note(message.Result)
+			r.peer.Receive(ctx, message.WithID(r.request.ID), r.call)
 		}
-		r.peer.Receive(ctx, message, r.call)
 	}
 }
 
@@ -224,13 +257,13 @@ func (r *postRequest) note(result protocol.Object) {
 }
 
 // get reads one GET stream of the session to its end. It returns the status, or 0 if there was none.
-func (c *Client) get(ctx context.Context, events *eventReader, opened func(), take func(name string, data []byte)) (int, error) {
+func (c *Client) get(ctx context.Context, call *host.Call, events *eventReader, opened func(), take func(name string, data []byte)) (int, error) {
 	header := c.sessionHeader()
 	header.Set("Accept", eventStream)
 	if events.lastID != "" {
 		header.Set(protocol.HeaderLastEventID, events.lastID)
 	}
-	response, err := c.server.Do(ctx, http.MethodGet, c.server.URL.String(), header, nil)
+	response, err := c.serverFor(call).Do(ctx, http.MethodGet, c.server.URL.String(), header, nil)
 	opened()
 	if err != nil {
 		return 0, err
@@ -254,7 +287,8 @@ func (c *Client) openStandingStream(ctx context.Context) {
 		take := func(_ string, data []byte) { _ = c.peer.ReceiveData(c.ctx, data, nil) }
 		delay, hasWorked := newResumeDelay(), false
 		for {
-			status, _ := c.get(c.ctx, &events, opened, take)
+			status, err := c.get(c.ctx, nil, &events, opened, take)
+			c.noteIfDown(c.ctx, err)
 			isUnknown := status == http.StatusNotFound || status == http.StatusBadRequest
 			switch {
 			case status == http.StatusOK:

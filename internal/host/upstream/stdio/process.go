@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weft-mcp/weft/internal/host"
@@ -34,6 +35,8 @@ type Command struct {
 	// Secrets are blanked in the server's output before long lines are cut, after which they might not match.
 	Secrets *redact.Secrets
 	Log     *slog.Logger
+	// Crashes is shared by the processes of one server.
+	Crashes *Crashes
 	// Sandbox, unless nil, is closed when the process has ended or has failed to start.
 	Sandbox Sandbox
 }
@@ -62,9 +65,10 @@ type Process struct {
 	stderr  *diagnostics
 	sandbox Sandbox
 
-	stop   context.CancelFunc
-	exited chan struct{}
-	ended  chan struct{} // closed when nothing of it is left
+	stop     context.CancelFunc
+	isClosed atomic.Bool
+	exited   chan struct{}
+	ended    chan struct{} // closed when nothing of it is left
 }
 
 type outgoing struct {
@@ -138,6 +142,7 @@ func (p *Process) run(ctx context.Context, pipes [3]*os.File) {
 	readers.Go(func() { p.stderr.read(pipes[2]) })
 
 	<-ctx.Done()
+	hasEndedItself := !p.isClosed.Load()
 	p.tree.findDescendants()
 	_ = pipes[0].Close()
 	if !p.exitsWithin(stopStep) {
@@ -150,6 +155,9 @@ func (p *Process) run(ctx context.Context, pipes [3]*os.File) {
 	defer time.AfterFunc(stopStep, func() { closeAll(pipes) }).Stop()
 	readers.Wait()
 	closeAll(pipes)
+	if hasEndedItself {
+		p.stderr.noteCrash()
+	}
 	p.peer.Close(protocol.Failuref(protocol.OutcomeUnknown,
 		"the server ended in mid-call (%v); the call may have taken effect, so check before you repeat it", p.cmd.ProcessState))
 }
@@ -207,6 +215,7 @@ func (p *Process) HasSession() bool { return true }
 
 // Close implements pool.Upstream. It reports the exit status and the last lines of standard error.
 func (p *Process) Close() error {
+	p.isClosed.Store(true)
 	p.stop()
 	<-p.ended
 	return fmt.Errorf("the server ended (%v)%s", p.cmd.ProcessState, p.stderr.summary())

@@ -16,9 +16,18 @@ import (
 	"github.com/weft-mcp/weft/internal/host/servers/kind"
 	"github.com/weft-mcp/weft/internal/host/upstream/peer"
 	"github.com/weft-mcp/weft/internal/host/upstream/stdio"
+	"github.com/weft-mcp/weft/internal/memory"
 )
 
-const defaultMaxProcesses = 64
+const (
+	// usualProcessSize is about what a Node or Python server takes.
+	usualProcessSize               = 96 << 20
+	fewestProcesses, mostProcesses = 8, 1024
+)
+
+func defaultMaxProcesses() int {
+	return min(max(memory.Limit()/usualProcessSize, fewestProcesses), mostProcesses)
+}
 
 // Kind hosts such entries.
 var Kind = kind.Kind{
@@ -34,23 +43,28 @@ func newBackend(setup kind.Setup) host.Backend {
 	if setup.Site != nil {
 		return newSandboxed(setup)
 	}
-	return newPool(setup, func(user string, options peer.Options) (pool.Upstream, error) {
+	return newPool(setup, func(user string) (stdio.Command, error) {
 		e := setup.Entry.For(user)
 		if e.Dir != setup.Entry.Dir { // It is the user's own.
 			if err := os.MkdirAll(e.Dir, 0o700); err != nil {
-				return nil, err
+				return stdio.Command{}, err
 			}
 		}
-		command, err := commandOf(setup, e)
-		if err != nil {
-			return nil, err
-		}
-		return stdio.Start(command, options)
+		return commandOf(setup, e)
 	})
 }
 
-func newPool(setup kind.Setup, dial func(user string, options peer.Options) (pool.Upstream, error)) *pool.Pool {
-	return setup.NewPool(pool.Options{Dial: dial, Isolation: bus.PerUser, OwnFiles: setup.Site != nil, MaxConns: defaultMaxProcesses})
+func newPool(setup kind.Setup, commandFor func(user string) (stdio.Command, error)) *pool.Pool {
+	var crashes stdio.Crashes
+	dial := func(user string, options peer.Options) (pool.Upstream, error) {
+		command, err := commandFor(user)
+		if err != nil {
+			return nil, err
+		}
+		command.Crashes = &crashes
+		return stdio.Start(command, options)
+	}
+	return setup.NewPool(pool.Options{Dial: dial, Isolation: bus.PerUser, OwnFiles: setup.Site != nil, MaxConns: defaultMaxProcesses()})
 }
 
 // commandOf takes the entry with its user filled in.

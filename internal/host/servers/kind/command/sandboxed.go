@@ -18,7 +18,6 @@ import (
 	"github.com/weft-mcp/weft/internal/host/sandbox/download"
 	"github.com/weft-mcp/weft/internal/host/servers/config"
 	"github.com/weft-mcp/weft/internal/host/servers/kind"
-	"github.com/weft-mcp/weft/internal/host/upstream/peer"
 	"github.com/weft-mcp/weft/internal/host/upstream/stdio"
 	"github.com/weft-mcp/weft/internal/throttle"
 )
@@ -46,13 +45,7 @@ func newSandboxed(setup kind.Setup) *sandboxed {
 }
 
 func (s *sandboxed) newPool(ctx context.Context) *pool.Pool {
-	return newPool(s.setup, func(user string, options peer.Options) (pool.Upstream, error) {
-		command, err := s.commandFor(ctx, user)
-		if err != nil {
-			return nil, err
-		}
-		return stdio.Start(command, options)
-	})
+	return newPool(s.setup, func(user string) (stdio.Command, error) { return s.commandFor(ctx, user) })
 }
 
 // Run implements host.Backend.

@@ -56,5 +56,5 @@ func accountOf(e *config.Entry) *oauth.Account {
 func serverFor(setup kind.Setup, user string) *remote.Server {
 	e := setup.Entry.For(user)
 	address, _ := url.Parse(e.URL) // Entry.Check has parsed it before.
-	return &remote.Server{Name: e.Service, URL: address, Transport: transports[e.Type], Headers: e.Headers, Secrets: setup.Secrets}
+	return &remote.Server{Name: e.Service, User: user, URL: address, Transport: transports[e.Type], Headers: e.Headers, Secrets: setup.Secrets}
 }
