@@ -10,6 +10,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -108,12 +109,13 @@ func (c *Conn) options(name string) []nats.Option {
 	}
 }
 
-// mayComeUp tells a bus that is absent or starting from one that refuses us.
+// mayComeUp tells a bus that is absent, starting or full from one that refuses us.
 func mayComeUp(err error) bool {
 	if network, ok := errors.AsType[*net.OpError](err); ok {
 		return network.Op != "remote error" // a TLS alert
 	}
-	return errors.Is(err, nats.ErrNoServers) || errors.Is(err, nats.ErrTimeout) || errors.Is(err, io.EOF)
+	isFull := strings.Contains(err.Error(), nats.MAX_CONNECTIONS_ERR)
+	return isFull || errors.Is(err, nats.ErrNoServers) || errors.Is(err, nats.ErrTimeout) || errors.Is(err, io.EOF)
 }
 
 // OnReconnect returns a channel that receives whenever the connection is back,

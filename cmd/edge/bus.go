@@ -48,6 +48,7 @@ func (f *flags) joinBus(ctx context.Context, rules *policy.Live, log *slog.Logge
 	}
 	running, end := context.WithCancel(context.WithoutCancel(ctx))
 	var group sync.WaitGroup
+	group.Go(func() { server.DropStrangers(running) })
 	group.Go(func() {
 		rules.OnReload(running, first, func(before *policy.Policy) { server.Revoke(f.busUsers(before)) })
 	})
@@ -93,6 +94,7 @@ func (f *flags) startBus(ctx context.Context, rules *policy.Live, log *slog.Logg
 	if options.Listen == "" && options.ConfigFile == "" && !f.Stdio {
 		options.Listen = embedded.DefaultListen
 	}
+	options.MaxConnections = f.connectionLimits().Bus
 	if options.ConfigFile == "" {
 		options.Users = func() embedded.Users { return f.busUsers(rules.Current()) }
 	}

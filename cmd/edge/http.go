@@ -18,6 +18,7 @@ import (
 	"github.com/weft-mcp/weft/internal/edge/transport/web"
 	"github.com/weft-mcp/weft/internal/edge/transport/websocket"
 	"github.com/weft-mcp/weft/internal/listen"
+	"github.com/weft-mcp/weft/internal/memory"
 	"github.com/weft-mcp/weft/internal/policy"
 )
 
@@ -70,6 +71,8 @@ func (f *flags) openPort(ctx context.Context, rules *policy.Policy, log *slog.Lo
 		}
 		p.where = []any{"url", scheme + p.listener.Addr().String() + "/mcp"}
 	}
+	most := f.connectionLimits().HTTP
+	p.listener, p.where = listen.Guard(p.listener, most), append(p.where, "max_connections", most, "memory", memory.Size(memory.Limit()).String())
 	if secure != nil {
 		p.listener = tls.NewListener(p.listener, secure)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/weft-mcp/weft/internal/cli"
 	"github.com/weft-mcp/weft/internal/edge"
 	"github.com/weft-mcp/weft/internal/edge/transport/duplex"
+	"github.com/weft-mcp/weft/internal/listen"
 	"github.com/weft-mcp/weft/internal/policy"
 	"github.com/weft-mcp/weft/internal/telemetry"
 )
@@ -54,6 +55,10 @@ func (f *flags) newFrontend(ctx context.Context, rules *policy.Policy, log *slog
 		return f.openStdio(), nil
 	}
 	return f.openPort(ctx, rules, log)
+}
+
+func (f *flags) connectionLimits() listen.Limits {
+	return listen.NewLimits(f.NATS == "", f.MQTTListen != "")
 }
 
 // Serve opens the port first, so that probes are answered while the bus is not up.

@@ -57,7 +57,7 @@ func (f *flags) acceptDevices(ctx context.Context, conn *bus.Conn, rules *policy
 	first := rules.Current()
 	broker, err := embedded.StartBroker(ctx, embedded.BrokerOptions{
 		Listen: f.MQTTListen, Data: filepath.Join(f.Data, "mqtt"), Prefix: f.MQTTPrefix, Log: log,
-		AllowAnonymous: f.AllowAnonymous, TLS: secure, AllowPlaintext: f.MQTTPlaintext,
+		AllowAnonymous: f.AllowAnonymous, TLS: secure, AllowPlaintext: f.MQTTPlaintext, MaxConnections: f.connectionLimits().MQTT,
 		Accounts: func() embedded.Accounts { return deviceAccounts(rules.Current()) },
 	})
 	if err != nil {
@@ -89,6 +89,7 @@ func (f *flags) acceptDevices(ctx context.Context, conn *bus.Conn, rules *policy
 			log.Error("cannot bridge the embedded broker", "cause", err)
 		}
 	})
+	group.Go(func() { broker.DropStrangers(running) })
 	group.Go(func() {
 		rules.OnReload(running, first, func(before *policy.Policy) { broker.Revoke(deviceAccounts(before)) })
 	})

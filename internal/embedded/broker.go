@@ -2,6 +2,7 @@ package embedded
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
@@ -34,6 +35,8 @@ type BrokerOptions struct {
 	Listen string
 	// Data is the directory for retained messages.
 	Data string
+	// MaxConnections bounds the devices, with the bridge. The default is 131,072.
+	MaxConnections int
 	// Prefix starts every topic that clients may use.
 	Prefix string
 	// Accounts returns who may connect just now. While it returns nil, anyone may.
@@ -81,7 +84,7 @@ func StartBroker(ctx context.Context, options BrokerOptions) (*Broker, error) {
 	b.Server, err = run(ctx, "MQTT broker", &server.Options{
 		DontListen: true, NoSigs: true, JetStream: true, StoreDir: options.Data,
 		// A starting bridge gets every hello at once.
-		MaxPending: 512 << 20, MaxPayload: 8 << 20, MaxSubs: 64, MaxConn: 1 << 17, CustomClientAuthentication: b,
+		MaxPending: 512 << 20, MaxPayload: 8 << 20, MaxSubs: 64, MaxConn: cmp.Or(options.MaxConnections, 1<<17), CustomClientAuthentication: b,
 		MQTT: server.MQTTOpts{Host: host, Port: port, TLSConfig: options.TLS, TLSTimeout: loginSeconds, AuthTimeout: loginSeconds},
 	}, log)
 	if err != nil {

@@ -29,6 +29,8 @@ type Options struct {
 	Data string
 	// ConfigFile is an ordinary nats-server configuration.
 	ConfigFile string
+	// MaxConnections, if set, bounds the clients, unless ConfigFile has a max_connections.
+	MaxConnections int
 	// Users, if set, returns who may connect from other processes just now. While it returns nil, anyone may.
 	// It is not for use with ConfigFile, which has its own.
 	Users func() Users
@@ -107,6 +109,7 @@ func configure(options Options) (*server.Options, error) {
 		}
 	}
 	config.JetStream, config.NoSigs = true, true
+	config.MaxConn = cmp.Or(config.MaxConn, options.MaxConnections)
 	if config.StoreDir == "" {
 		config.StoreDir = options.Data
 	}

@@ -34,12 +34,13 @@ type Options struct {
 
 // Server serves one edge over HTTP.
 type Server struct {
-	options Options
-	guard   *guard
-	mux     *http.ServeMux
-	edge    atomic.Pointer[edge.Edge]
-	hub     atomic.Pointer[duplex.Hub]
-	bodies  BodyBudget
+	options  Options
+	guard    *guard
+	mux      *http.ServeMux
+	edge     atomic.Pointer[edge.Edge]
+	hub      atomic.Pointer[duplex.Hub]
+	bodies   BodyBudget
+	stopping atomic.Bool
 
 	// calls is the context of legacy calls, which go on when their client disconnects.
 	calls  context.Context
@@ -102,9 +103,8 @@ func (s *Server) admitted(serve func(http.ResponseWriter, *http.Request, *edge.E
 func (s *Server) guarded(serve func(*Request)) http.HandlerFunc {
 	return s.admitted(func(w http.ResponseWriter, r *http.Request, e *edge.Edge) {
 		endpoint := endpointOf(r)
-		identity, err := e.Authenticate(r.Context(), BearerToken(r), endpoint)
-		if err != nil {
-			challenge(w, r, e.Policy().OAuth(), err)
+		identity := s.authenticate(w, r, e, endpoint)
+		if identity == nil {
 			return
 		}
 		serve(&Request{server: s, Bodies: s.bodies, Edge: e, W: w, Request: r, Caller: call.Caller{Identity: identity, Endpoint: endpoint, Header: r.Header}})
@@ -127,22 +127,19 @@ func endpointOf(r *http.Request) call.Endpoint {
 // failing and each connection told to close, so that none is cut off as it is reused.
 const unreadyGrace = 500 * time.Millisecond
 
-// Serve serves until ctx ends, and then lets running calls finish.
+// Serve serves until ctx ends, and then lets running calls finish. The listener must come from listen.Guard.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	connections, cutOff := context.WithCancel(context.WithoutCancel(ctx))
 	defer cutOff()
 	defer s.detach(call.ErrDetached)
-	var stopping atomic.Bool
 	server := &http.Server{
-		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if stopping.Load() {
-				w.Header().Set("Connection", "close")
-			}
-			s.mux.ServeHTTP(w, r)
-		}),
+		Handler:        http.HandlerFunc(s.serveHTTP),
+		ConnContext:    withConn,
+		ConnState:      onConnState,
 		BaseContext:    func(net.Listener) context.Context { return connections },
 		ReadTimeout:    ReadTimeout, // It ends with the body, so it does not cut a stream short.
-		IdleTimeout:    10 * time.Minute,
+		IdleTimeout:    idleTimeout,
+		HTTP2:          &http.HTTP2Config{MaxReadFrameSize: 16 << 10}, // The server makes room for a frame before it arrives.
 		MaxHeaderBytes: 128 << 10,
 		ErrorLog:       slog.NewLogLogger(s.options.Log.Handler(), slog.LevelDebug),
 	}
@@ -154,7 +151,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	case <-ctx.Done():
 	}
 
-	stopping.Store(true)
+	s.stopping.Store(true)
 	if e := s.edge.Load(); e != nil {
 		e.Drain()
 		time.Sleep(min(unreadyGrace, s.options.Drain))
