@@ -11,6 +11,7 @@ import (
 	"github.com/segmentio/encoding/json"
 	"github.com/yosida95/uritemplate/v3"
 
+	"github.com/weft-mcp/weft/internal/portable"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -22,7 +23,7 @@ type Entry struct {
 	Name string
 	// MergedName is a tool's or prompt's name among those of all services.
 	MergedName string
-	// Definition is the server's own, verbatim.
+	// Definition is the server's own, verbatim, unless no TypeScript client could read its input schema.
 	Definition protocol.Object
 	// Hash identifies the service and the definition, alike on every edge.
 	Hash uint64
@@ -35,6 +36,8 @@ type Entry struct {
 	// App is a tool's part in an MCP App.
 	App protocol.AppTool
 
+	// merged is the definition for a list that merges services.
+	merged  portable.Result
 	pattern *regexp.Regexp
 }
 
@@ -50,9 +53,8 @@ type shape struct {
 	Icons       []struct {
 		Src string `json:"src"`
 	} `json:"icons"`
-	Meta         struct{}     `json:"_meta"`
-	InputSchema  *schemaShape `json:"inputSchema"`
-	OutputSchema struct{}     `json:"outputSchema"`
+	Meta         struct{} `json:"_meta"`
+	OutputSchema struct{} `json:"outputSchema"`
 	Arguments    []struct {
 		Name     string `json:"name"`
 		Required bool   `json:"required"`
@@ -66,25 +68,31 @@ type shape struct {
 	} `json:"annotations"`
 }
 
-type schemaShape struct {
-	Type       string   `json:"type"`
-	Properties struct{} `json:"properties"`
-	Required   []string `json:"required"`
+// hasShape reports whether the top level of an input schema is as MCP demands.
+func hasShape(schema protocol.Object) bool {
+	var s struct {
+		Type       string   `json:"type"`
+		Properties struct{} `json:"properties"`
+		Required   []string `json:"required"`
+	}
+	_, err := json.Parse(schema, &s, json.DontMatchCaseInsensitiveStructFields)
+	return err == nil && s.Type == "object"
 }
 
-func newEntry(service string, kind protocol.Kind, definition protocol.Object) (*Entry, error) {
+// newEntry fails for a definition that cannot be listed. The era is the newest that its server speaks.
+func newEntry(service string, kind protocol.Kind, definition protocol.Object, era protocol.Era) (*Entry, error) {
 	sum := sha256.Sum256(append([]byte(service), definition...))
 	entry := &Entry{
 		Service: service, Kind: kind, Name: definition.Text(protocol.Lists[kind].Key),
 		Definition: definition, Hash: binary.BigEndian.Uint64(sum[:]),
 	}
-	if err := entry.inspect(); err != nil {
+	if err := entry.inspect(era); err != nil {
 		return nil, fmt.Errorf("the %s %.80q: %w", protocol.Lists[kind].Noun, entry.Name, err)
 	}
 	return entry, nil
 }
 
-func (e *Entry) inspect() error {
+func (e *Entry) inspect(era protocol.Era) error {
 	key := protocol.Lists[e.Kind].Key
 	// A second name would survive the renaming, and pose as another service's tool.
 	if err := e.Definition.Unambiguous(key, "annotations"); err != nil {
@@ -97,18 +105,16 @@ func (e *Entry) inspect() error {
 	if e.Name == "" || s.Name == nil {
 		return fmt.Errorf("it lacks a %q or a name", key)
 	}
+	e.merged = portable.Definition(e.Definition)
 	switch e.Kind {
 	case protocol.Tools:
-		if s.InputSchema == nil || s.InputSchema.Type != "object" {
-			return errors.New(`its "inputSchema" must have the "type" "object"`)
+		if err := e.inspectSchema(era); err != nil {
+			return err
 		}
 		hint := s.Annotations.ReadOnly
 		e.ReadOnly = hint != nil && *hint
 		e.Writes = !e.ReadOnly && (hint != nil || s.Annotations.Destructive)
 		e.App = protocol.ReadAppTool(e.Definition)
-		if bytes.Contains(e.Definition, []byte("x-mcp-header")) {
-			e.Mirrored = protocol.MirroredParams(e.Definition.Object("inputSchema"))
-		}
 		fallthrough
 	case protocol.Prompts:
 		e.MergedName = protocol.MergedName(e.Service, e.Name)
@@ -122,19 +128,30 @@ func (e *Entry) inspect() error {
 	return nil
 }
 
-// As returns the definition for a list that merges services, under another name
-// or URI. Strict clients fail a whole list over a null member, or in the legacy
-// era over an output schema that is not an object's, so those are left out.
-func (e *Entry) As(name string, era protocol.Era) protocol.Object {
-	var unfit []string
-	for key, value := range e.Definition.All() {
-		if string(value) == "null" || key == "outputSchema" && era == protocol.Legacy && protocol.Object(value).Text("type") != "object" {
-			unfit = append(unfit, key)
-		}
+func (e *Entry) inspectSchema(era protocol.Era) error {
+	schema := e.merged.Definition.Object("inputSchema")
+	if schema.Text("type") != "object" {
+		return errors.New(`its "inputSchema" must have the "type" "object"`)
 	}
-	definition := e.Definition
-	if unfit != nil {
-		definition = definition.Without(unfit...)
+	// The modern era forbids a client to call such a tool. To a legacy server the annotation means nothing.
+	if e.merged.HeaderFault != "" && era == protocol.Modern {
+		return errors.New(e.merged.HeaderFault)
+	}
+	if !hasShape(e.Definition.Object("inputSchema")) {
+		e.Definition = e.Definition.With("inputSchema", schema)
+	}
+	if bytes.Contains(schema, []byte("x-mcp-header")) {
+		e.Mirrored = protocol.MirroredParams(schema)
+	}
+	return nil
+}
+
+// As returns the definition for a list that merges services, under another name or URI.
+// Legacy clients fail a whole list over an output schema that is not an object's, so that is left out.
+func (e *Entry) As(name string, era protocol.Era) protocol.Object {
+	definition := e.merged.Definition
+	if output := definition.Object("outputSchema"); output != nil && era == protocol.Legacy && output.Text("type") != "object" {
+		definition = definition.Without("outputSchema")
 	}
 	return definition.WithText(protocol.Lists[e.Kind].Key, name)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/segmentio/encoding/json"
 
@@ -16,6 +17,7 @@ import (
 const (
 	maxManifestSize = 24 << 20
 	maxEntries      = 20_000
+	maxFaults       = 100
 )
 
 // Manifest is a bus.Manifest that has been checked and indexed. It is immutable.
@@ -29,6 +31,8 @@ type Manifest struct {
 	Tasks protocol.TaskModes
 	// Skipped says which entries were left out, and why.
 	Skipped []error
+	// Faults tells an operator of the first entries that were left out, or that merged lists cannot show as they are.
+	Faults []string
 
 	raw []byte
 }
@@ -80,13 +84,13 @@ func (l *List) Find(name string) *Entry { return l.byName[name] }
 // FindMerged returns the tool or prompt with that merged name, or nil.
 func (l *List) FindMerged(name string) *Entry { return l.byMergedName[name] }
 
-// add keeps the first of entries that have one name.
-func (l *List) add(entry *Entry) {
+// add keeps the first of entries that have one name. It reports whether this is the first.
+func (l *List) add(entry *Entry) bool {
 	if l.byName == nil {
 		l.byName, l.byMergedName, l.pages = map[string]*Entry{}, map[string]*Entry{}, map[string]bool{}
 	}
 	if l.byName[entry.Name] != nil || l.byMergedName[entry.MergedName] != nil {
-		return
+		return false
 	}
 	l.Entries, l.byName[entry.Name] = append(l.Entries, entry), entry
 	if entry.MergedName != "" {
@@ -96,6 +100,7 @@ func (l *List) add(entry *Entry) {
 	for _, uri := range entry.App.Pages {
 		l.pages[uri] = true
 	}
+	return true
 }
 
 // ParseManifest reads a worker's manifest, which must be valid JSON. It leaves
@@ -128,15 +133,39 @@ func ParseManifest(service string, raw []byte) (*Manifest, error) {
 		}
 		m.Listings[era] = newListing(service, era, offers[era])
 	}
+	newest := protocol.Legacy
+	if len(wire.Modern) > 0 {
+		newest = protocol.Modern
+	}
 	for kind := range protocol.KindCount {
-		if err := m.addLists(service, kind, offers); err != nil {
+		if err := m.addLists(service, kind, offers, newest); err != nil {
 			return nil, err
 		}
 	}
 	return m, nil
 }
 
-func (m *Manifest) addLists(service string, kind protocol.Kind, offers [protocol.EraCount]bus.Offer) error {
+func (m *Manifest) addFault(fault string) {
+	if len(m.Faults) < maxFaults && !slices.Contains(m.Faults, fault) {
+		m.Faults = append(m.Faults, fault)
+	}
+}
+
+// addEntry adds a definition to one of the manifest's lists, if it can be listed.
+func (m *Manifest) addEntry(list *List, service string, kind protocol.Kind, definition protocol.Object, era protocol.Era) {
+	entry, err := newEntry(service, kind, definition, era)
+	switch {
+	case err != nil:
+		m.Skipped = append(m.Skipped, err)
+		m.addFault("left out " + err.Error())
+	case !list.add(entry):
+		m.addFault(fmt.Sprintf("left out a second %s %.80q", protocol.Lists[kind].Noun, entry.Name))
+	case entry.merged.Faults != nil:
+		m.addFault(fmt.Sprintf("the %s %.80q: %s", protocol.Lists[kind].Noun, entry.Name, strings.Join(entry.merged.Faults, "; ")))
+	}
+}
+
+func (m *Manifest) addLists(service string, kind protocol.Kind, offers [protocol.EraCount]bus.Offer, newest protocol.Era) error {
 	names := protocol.Lists[kind]
 	var list List
 	var parsed []byte
@@ -149,11 +178,7 @@ func (m *Manifest) addLists(service string, kind protocol.Kind, offers [protocol
 				if len(list.Entries)+len(m.Skipped) >= maxEntries {
 					return fmt.Errorf("the manifest has more than %d %s", maxEntries, names.Field)
 				}
-				if entry, err := newEntry(service, kind, definition); err != nil {
-					m.Skipped = append(m.Skipped, err)
-				} else {
-					list.add(entry)
-				}
+				m.addEntry(&list, service, kind, definition, newest)
 			}
 		}
 		framed := list
@@ -221,6 +246,9 @@ func union(manifests []*Manifest) *Manifest {
 	}
 	for _, m := range manifests {
 		merged.Digest, merged.PerCaller = protocol.Digest([]byte(merged.Digest+m.Digest)), merged.PerCaller || m.PerCaller
+		for _, fault := range m.Faults {
+			merged.addFault(fault)
+		}
 	}
 	return merged
 }

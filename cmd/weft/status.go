@@ -29,7 +29,7 @@ func (status) Run(ctx context.Context, e *edge, out *output) error {
 	}
 	out.show(fabric, func() {
 		tables := []string{edgeTable(fabric.Edges)}
-		for _, table := range []string{serviceTable(fabric.Services), instanceTable(fabric.Services), fleetTable(fabric.Services)} {
+		for _, table := range []string{serviceTable(fabric.Services), instanceTable(fabric.Services), fleetTable(fabric.Services), faultTable(fabric.Services)} {
 			if table != "" {
 				tables = append(tables, table)
 			}
@@ -108,6 +108,16 @@ func instanceTable(services []api.Service) string {
 				processes, evicted = fmt.Sprintf("%d/%d", p.Open, p.Max), strconv.Itoa(p.Evicted)
 			}
 			table.Add(s.Name, in.State, cmp.Or(in.Process, in.ID), processes, evicted, in.Why)
+		}
+	}
+	return table.String()
+}
+
+func faultTable(services []api.Service) string {
+	table := terminal.NewTable("LISTS OF", "FAULT")
+	for _, s := range services {
+		for _, fault := range s.Faults {
+			table.Add(s.Name, fault)
 		}
 	}
 	return table.String()

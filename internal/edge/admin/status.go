@@ -52,6 +52,7 @@ func describeService(service *catalog.Service, now time.Time) api.Service {
 		listing := m.Listings[protocol.Modern]
 		count := func(kind protocol.Kind) int { return len(listing.Lists[kind].Entries) }
 		shown.Server = redact.Cut(strings.TrimSpace(listing.ServerInfo.Text("name")+" "+listing.ServerInfo.Text("version")), maxName)
+		shown.Faults = m.Faults
 		shown.Isolation, shown.Fleet = cmp.Or(string(m.Isolation), "shared"), m.HasDevices
 		shown.Tools, shown.Prompts, shown.Resources = count(protocol.Tools), count(protocol.Prompts), count(protocol.Resources)+count(protocol.Templates)
 	}

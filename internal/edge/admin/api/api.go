@@ -78,6 +78,8 @@ type Service struct {
 	Tools     int    `json:"tools"`
 	Prompts   int    `json:"prompts"`
 	Resources int    `json:"resources"`
+	// Faults names the entries of its lists that clients or models would refuse, and why.
+	Faults []string `json:"faults,omitempty"`
 	// Workers counts the instances that still beat.
 	Workers   int        `json:"workers"`
 	Instances []Instance `json:"instances"`

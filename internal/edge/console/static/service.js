@@ -55,6 +55,7 @@ export function service(params, signal) {
         ["Evicted", "number", ({ processes }) => processes?.evicted ?? "–"],
         ["Note", "wide", (instance) => instance.why],
       ], "It has no instance.")),
+      found.faults && card("Faults in its lists", found.faults.map((fault) => h("p", {}, fault))),
       card("Latest calls", callTable(calls), calls.length > 0 && h("a", { href: address("calls", { service: name }) }, "All calls")),
       card("Log, newest first", logs.problems?.map((text) => h("p", { class: "muted" }, text)), logs.lines.length > 0 && h("pre", { tabindex: 0 },
         logs.lines.toReversed().map((line) => h("div", { class: line.level !== "INFO" && "bad" },

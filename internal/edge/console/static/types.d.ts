@@ -10,7 +10,7 @@ interface Instance extends Health { id: string; process?: string; capacity?: num
 interface Processes { open: number; max: number; evicted: number }
 interface Service extends Health {
   name: string; server?: string; isolation: string; tools: number; prompts: number; resources: number;
-  workers: number; instances: Instance[]; fleet?: boolean; devices?: Devices; traffic: Traffic;
+  workers: number; faults?: string[]; instances: Instance[]; fleet?: boolean; devices?: Devices; traffic: Traffic;
 }
 interface Call {
   time: string; duration_ms: number; edge: string; user?: string; method?: string; service?: string; name?: string;
