@@ -74,6 +74,11 @@ func (s *Service) IsStarting() bool {
 	return s != nil && s.Manifest == nil && slices.ContainsFunc(s.Instances, func(in Instance) bool { return in.Problem == "" })
 }
 
+// HasStartingInstance is IsStarting, but also for a service that is listed from an earlier run.
+func (s *Service) HasStartingInstance() bool {
+	return s != nil && slices.ContainsFunc(s.Instances, func(in Instance) bool { return in.Manifest == nil && in.Problem == "" && !in.Draining })
+}
+
 // Problem returns an instance's reason for not serving, or "".
 func (s *Service) Problem() string {
 	for _, instance := range s.Instances {

@@ -71,6 +71,9 @@ func (f *flags) Serve(ctx context.Context, log *slog.Logger) (err error) {
 		return err
 	}
 	options := edge.Options{Policy: rules, Tasks: f.taskOptions(), HasOwnRules: f.Stdio}
+	if !f.Stdio { // The one client on stdio waits once, before its first request.
+		options.StartWait = f.StartWait
+	}
 	closeAudit, err := f.openAudit(&options, log)
 	if err != nil {
 		return err

@@ -23,7 +23,8 @@ import (
 const serversWait = 2 * time.Second
 
 type serversFlags struct {
-	Servers string `placeholder:"FILE" help:"Also host every entry of this mcpServers file, and follow changes to it."`
+	Servers   string        `placeholder:"FILE" help:"Also host every entry of this mcpServers file, and follow changes to it."`
+	StartWait time.Duration `default:"5s" help:"How long a list waits for servers that are still starting."`
 	cli.Sandboxes
 	site *sandbox.Site
 }

@@ -19,12 +19,11 @@ import (
 )
 
 type stdioFlags struct {
-	Stdio     bool          `group:"Stdio" help:"Serve one client on standard input and output, and open no port."`
-	Service   string        `group:"Stdio" placeholder:"NAME" help:"Show only this service, with its own names."`
-	View      string        `group:"Stdio" placeholder:"NAME" help:"Show this view of --config."`
-	Compress  string        `group:"Stdio" placeholder:"LEVEL" help:"Replace the tools with a few that search and invoke them: low, medium, high, max or search."`
-	Token     string        `group:"Stdio" placeholder:"TOKEN" help:"The client's bearer token, where --config asks for one."`
-	StartWait time.Duration `group:"Stdio" default:"5s" help:"How long the first list waits for servers that are still starting."`
+	Stdio    bool   `group:"Stdio" help:"Serve one client on standard input and output, and open no port."`
+	Service  string `group:"Stdio" placeholder:"NAME" help:"Show only this service, with its own names."`
+	View     string `group:"Stdio" placeholder:"NAME" help:"Show this view of --config."`
+	Compress string `group:"Stdio" placeholder:"LEVEL" help:"Replace the tools with a few that search and invoke them: low, medium, high, max or search."`
+	Token    string `group:"Stdio" placeholder:"TOKEN" help:"The client's bearer token, where --config asks for one."`
 }
 
 // busPatience is how long requests that were piped in may wait for the bus, once the input has ended.
@@ -33,10 +32,11 @@ const busPatience = 5 * time.Second
 // stdioClient is the frontend of the one client that launched the edge.
 type stdioClient struct {
 	stdioFlags
-	link   *stdio.Link
-	opened chan struct{} // closed once hub and client are set
-	hub    *duplex.Hub
-	client duplex.Client
+	startWait time.Duration
+	link      *stdio.Link
+	opened    chan struct{} // closed once hub and client are set
+	hub       *duplex.Hub
+	client    duplex.Client
 }
 
 func (f *flags) checkStdio() error {
@@ -51,11 +51,11 @@ func (f *flags) checkStdio() error {
 	return policy.Compression(f.Compress).Check()
 }
 
-func (f *stdioFlags) openStdio() *stdioClient {
+func (f *flags) openStdio() *stdioClient {
 	// Go would die of a write to a client that has gone, or with the client's terminal, and leave its
 	// servers and its store behind. The end of the input follows either.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE, syscall.SIGHUP)
-	return &stdioClient{stdioFlags: *f, link: stdio.New(os.Stdin, os.Stdout), opened: make(chan struct{})}
+	return &stdioClient{stdioFlags: f.stdioFlags, startWait: f.StartWait, link: stdio.New(os.Stdin, os.Stdout), opened: make(chan struct{})}
 }
 
 // open takes no clients from the bus, since they would get this process's rules in place of the fabric's.
@@ -74,7 +74,7 @@ func (s *stdioClient) open(ctx context.Context, e *edge.Edge, _ *bus.Conn, hub *
 		Identity: identity,
 		Endpoint: endpoint,
 		Prepare: func(ctx context.Context) {
-			ctx, cancel := context.WithTimeout(ctx, s.StartWait)
+			ctx, cancel := context.WithTimeout(ctx, s.startWait)
 			defer cancel()
 			e.Catalog().AwaitStarting(ctx)
 		},

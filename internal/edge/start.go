@@ -33,6 +33,8 @@ type Options struct {
 	// HasOwnRules says that the edge serves only the user who has configured it, so its rules need not be those of the others.
 	HasOwnRules bool
 	Tasks       tasks.Options
+	// StartWait is how long a merged list waits for services that are starting.
+	StartWait time.Duration
 	// Observers see each request that has ended, and each refusal.
 	Observers []call.Observer
 	// Manager, if set, adds its tools for admins.
@@ -79,7 +81,7 @@ func Start(ctx context.Context, conn *bus.Conn, options Options) (_ *Edge, err e
 	e.router = &route.Router{Dispatcher: dispatcher, Catalog: opened.catalog, Sessions: opened.sessions, Pins: opened.pins, Log: conn.Log, Handle: e.Handle}
 	e.clients = connected.New()
 	work.run(func(ctx context.Context) { e.clients.Run(ctx, e.router) })
-	e.resolver, err = resolve.New(conn, peers, e.router, e.rules, manager)
+	e.resolver, err = resolve.New(conn, peers, e.router, e.rules, manager, options.StartWait)
 	if err != nil {
 		return nil, err
 	}

@@ -42,3 +42,36 @@ func TestACallWaitsForAServiceThatHasNotListedYet(t *testing.T) {
 		})
 	}
 }
+
+// slowToStart returns an entry whose server starts that many seconds late, the first time.
+func slowToStart(t *testing.T, seconds string) args {
+	return args{"command": "sh", "args": []string{
+		"-c", `[ -e "$0" ] || sleep "$1"; touch "$0"; exec "$2"`, t.TempDir() + "/started", seconds, testbed.Program(t, testbed.FixtureProgram),
+	}}
+}
+
+func TestAListWaitsForServersThatAreStarting(t *testing.T) {
+	t.Parallel()
+	e, _ := hostAll(t, args{"a": slowToStart(t, "3"), "b": slowToStart(t, "4"), "broken": args{"command": "false"}}, "--start-wait", "1m")
+	for name, list := range map[string]func(testbed.Raw) string{
+		"tools":   func(c testbed.Raw) string { return c.As(testbed.Legacy).Request("1", "tools/list", "").Body() },
+		"prompts": func(c testbed.Raw) string { return c.As(testbed.Modern).Request("1", "prompts/list", "").Body() },
+		"compressed": func(c testbed.Raw) string {
+			return c.At(e.URL+"/mcp?compress=search").As(testbed.Modern).Call("list_tools", "{}").Text()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			assert.Regexp(t, `(?s)a__.*b__`, list(testbed.NewRaw(t, e.URL+"/mcp")))
+		})
+	}
+}
+
+func TestAServerThatHangsAtItsStartIsSaidToBeStarting(t *testing.T) {
+	t.Parallel()
+	e, _ := hostAll(t, args{"hung": quirky(t, nil, "-awaits", t.TempDir()+"/never"), "fine": quirky(t, nil)}, "--start-wait", "2s")
+	e.Await("msg=serving service=fine ")
+	c := testbed.NewRaw(t, e.URL+"/mcp").As(testbed.Modern)
+	testbed.Eventually(t, "the list comes without it", func() bool { return listedTool(c, "fine__name") != nil })
+	assert.Contains(t, said(c.Call("hung__name", "{}")), "its server is still starting; the call did not run")
+}

@@ -184,3 +184,37 @@ func TestACancelReachesAServersOwnTask(t *testing.T) {
 	w.Kill()
 	c.AwaitTask(id, "cancelled")
 }
+
+func TestALegacyTaskIsAPlainCallWhereServicesAreMerged(t *testing.T) {
+	t.Parallel()
+	var lists atomic.Int32
+	server := rawServer(t, protocol.Legacy, `{"tools":{},"tasks":{"requests":{"tools":{"call":{}}}}}`, func(request *protocol.Message) (string, error) {
+		const tool = `{"name":%q,"inputSchema":{"type":"object"},"execution":{"taskSupport":%[1]q}}`
+		switch {
+		case request.Method == "tools/list" && lists.Add(1) == 1: // as if for another client
+			return fmt.Sprintf(`{"tools":[`+tool+`]}`, "optional"), nil
+		case request.Method == "tools/list":
+			return `{"tools":[` + fmt.Sprintf(tool, "optional") + "," + fmt.Sprintf(tool, "required") + `]}`, nil
+		case request.Get("task") != nil:
+			return `{"task":{"taskId":"1","status":"working"}}`, nil
+		case request.Method == "tasks/result" || request.Text("name") == "optional":
+			return string(protocol.ToolText("done")), nil
+		}
+		return "", protocol.Errorf(protocol.CodeMethodNotFound, "it needs a task")
+	})
+	f := testbed.NewFabric(t)
+	f.Worker("--name", "old", "--protocol", "legacy", "--isolation", "session", "--url", server)
+	url := f.Edge().URL
+	asTask := func(c testbed.Raw, params string) *testbed.Reply {
+		return c.Request("1", protocol.MethodCallTool, `{"task":{"ttl":60000},`+params+`}`)
+	}
+	merged, compressed := testbed.NewRaw(t, url+"/mcp").As(testbed.Legacy), testbed.NewRaw(t, url+"/mcp?compress=max").As(testbed.Legacy)
+	for _, tool := range []string{"old__optional", "old__required"} {
+		assert.Equal(t, "done", said(asTask(merged, `"name":"`+tool+`"`)))
+		assert.Equal(t, "done", said(asTask(compressed, `"name":"invoke_tool","arguments":{"tool":"`+tool+`"}`)))
+		assert.NotContains(t, string(listedTool(merged, tool)), "taskSupport")
+	}
+	own := testbed.NewRaw(t, url+"/services/old/mcp").As(testbed.Legacy)
+	assert.Equal(t, "1", asTask(own, `"name":"required"`).Result().Object("task").Text("taskId"))
+	assert.Equal(t, "done", said(own.Request("1", "tasks/result", `{"taskId":"1"}`)))
+}

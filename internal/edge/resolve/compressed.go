@@ -82,6 +82,9 @@ func (r *Resolver) ServeLookups(next call.Handler) call.Handler {
 
 func (r *Resolver) lookUp(ctx context.Context, c *call.Call) (string, error) {
 	v, err := r.View(c.Caller)
+	if err == nil && c.Target.Name != compress.GetToolSchema {
+		v, err = r.awaitStarting(ctx, c.Caller, v)
+	}
 	if err != nil {
 		return "", err
 	}

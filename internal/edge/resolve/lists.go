@@ -28,6 +28,10 @@ func (r *Resolver) serveList(ctx context.Context, c *call.Call) (*protocol.Messa
 	if !isList {
 		return c.Request.Reply(r.Hello(ctx, c.Caller, v)), nil
 	}
+	v, err = r.awaitStarting(ctx, c.Caller, v)
+	if err != nil {
+		return nil, err
+	}
 	page, err := r.withLists(ctx, c.Caller, v, kind).List(kind, c.Request.Get("cursor"))
 	return c.Request.Reply(page), err
 }

@@ -29,12 +29,16 @@ type Resolver struct {
 	cache     *view.Cache
 	manifests *callerManifests
 	links     *links
+	startWait time.Duration
 }
 
 // New returns a resolver for the router's catalog. Manager, unless nil, is a service that the edge serves itself.
-func New(conn *bus.Conn, peers *edges.Group, router *route.Router, rules *policy.Live, manager *catalog.Service) (*Resolver, error) {
+// A merged list waits up to startWait for services that are starting.
+func New(conn *bus.Conn, peers *edges.Group, router *route.Router, rules *policy.Live, manager *catalog.Service, startWait time.Duration) (*Resolver, error) {
 	links, err := newLinks(conn, peers)
-	return &Resolver{catalog: router.Catalog, rules: rules, manager: manager, cache: view.NewCache(), manifests: newCallerManifests(router), links: links}, err
+	return &Resolver{
+		catalog: router.Catalog, rules: rules, manager: manager, cache: view.NewCache(), manifests: newCallerManifests(router), links: links, startWait: startWait,
+	}, err
 }
 
 // View renews the caller's identity, and returns what it sees now.
@@ -68,6 +72,31 @@ func (r *Resolver) Endpoint(ctx context.Context, caller *call.Caller) (view.View
 		default:
 			return v, v.UnknownService()
 		}
+		v, err = r.View(caller)
+		if err != nil {
+			return v, err
+		}
+	}
+	return v, nil
+}
+
+// awaitStarting returns the view once no service in it is starting, since many clients list only once.
+// A client sends several lists in a row, so a server that hangs counts only for twice the wait of one.
+func (r *Resolver) awaitStarting(ctx context.Context, caller *call.Caller, v view.View) (view.View, error) {
+	for began := time.Now(); v.IsMerged(); {
+		var deadline time.Time
+		for _, service := range v.Snapshot.Services {
+			if until := service.DownSince.Add(2 * r.startWait); service.IsStarting() && until.After(deadline) && v.PermitsService(service.Name) {
+				deadline = until
+			}
+		}
+		if latest := began.Add(r.startWait); deadline.After(latest) {
+			deadline = latest
+		}
+		if !awaitChange(ctx, v.Snapshot, deadline) {
+			break
+		}
+		var err error
 		v, err = r.View(caller)
 		if err != nil {
 			return v, err

@@ -42,6 +42,10 @@ func (r *Resolver) resolve(ctx context.Context, c *call.Call) error {
 			err = r.resolveNamed(ctx, c, v, protocol.Tools)
 		}
 		c.Route.Repeatable = c.Target.Entry != nil && c.Target.Entry.ReadOnly
+		// Only a service's own endpoint has the tasks of revision 2025-11-25. By that revision, any other runs the call as a plain one.
+		if c.Request.Get("task") != nil && (v.IsMerged() || c.Caller.Era() == protocol.Modern) {
+			c.Request = c.Request.WithParams(c.Request.Params.Without("task"))
+		}
 	case protocol.MethodGetPrompt:
 		err = r.resolveNamed(ctx, c, v, protocol.Prompts)
 	case protocol.MethodReadResource, protocol.MethodSubscribe:

@@ -120,6 +120,8 @@ func NoInstance(name string, service *catalog.Service) error {
 	state := "no worker for it can be reached"
 	if service != nil && service.Problem() != "" {
 		state = "its server has failed, and the worker's log says why"
+	} else if service.HasStartingInstance() {
+		state = "its server is still starting"
 	}
 	return protocol.Failuref(protocol.Unavailable, "the service %q is unavailable: %s; the call did not run, so try again later", name, state)
 }

@@ -13,16 +13,13 @@ import (
 // Describe implements host.Backend.
 func (b *Backend) Describe(ctx context.Context, caller *bus.Caller) (*bus.Manifest, error) {
 	own, err := b.Backend.Describe(ctx, caller)
-	if err != nil || caller != nil {
-		return own, err
+	if err != nil {
+		return nil, err
 	}
-	required := map[string]bool{}
-	for name, tool := range tools(own.Legacy) {
-		if tool.Object("execution").Text("taskSupport") == "required" {
-			required[name] = true
-		}
+	b.noteLegacyTasks(own.Legacy)
+	if caller != nil {
+		return own, nil
 	}
-	b.legacyTasks.Store(&required)
 	b.warnOfUnknownTools(own)
 	manifest := *own
 	manifest.Tasks = b.modes

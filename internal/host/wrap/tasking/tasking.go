@@ -12,12 +12,19 @@ import (
 	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/internal/host"
+	"github.com/weft-mcp/weft/internal/recent"
 	"github.com/weft-mcp/weft/protocol"
 )
 
-const cancelTimeout = 2 * time.Second
+const (
+	cancelTimeout = 2 * time.Second
+	// maxLegacyTasks is as many tools as a list may have.
+	maxLegacyTasks = 20_000
+)
 
 // Backend sees each call in its server's era, so it belongs inside package revisions.
 type Backend struct {
@@ -27,14 +34,13 @@ type Backend struct {
 	// hasWarned is set while the modes name a tool that the server lacks.
 	hasWarned atomic.Bool
 	// legacyTasks names the tools that a legacy server runs only as tasks.
-	legacyTasks atomic.Pointer[map[string]bool]
+	legacyTasks    *lru.Cache[string, struct{}]
+	hasLegacyTasks atomic.Bool
 }
 
 // Wrap returns a backend whose tools have these modes, which must have passed their Check.
 func Wrap(inner host.Backend, modes protocol.TaskModes, log *slog.Logger) *Backend {
-	b := &Backend{Backend: inner, modes: modes, log: log}
-	b.legacyTasks.Store(&map[string]bool{})
-	return b
+	return &Backend{Backend: inner, modes: modes, log: log, legacyTasks: recent.NewLocked[string, struct{}](maxLegacyTasks)}
 }
 
 // Call implements host.Backend.
