@@ -38,7 +38,7 @@ func idleExtension(t *testing.T, url string, observe call.Observer) *Extension {
 	router := &route.Router{Log: conn.Log}
 	router.Catalog, err = catalog.New(ctx, conn, nil, peers)
 	require.NoError(t, err)
-	resolver, err := resolve.New(conn, peers, router, rules, nil)
+	resolver, err := resolve.New(conn, peers, router, rules, nil, 0)
 	require.NoError(t, err)
 	options := Options{Wait: time.Hour, Limit: time.Hour, Keep: time.Hour, KeepFetched: time.Hour}
 	x, err := New(options, Edge{Conn: conn, Peers: peers, Rules: rules, Resolver: resolver, Router: router, Observe: observe})
