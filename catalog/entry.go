@@ -6,10 +6,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"regexp"
 
 	"github.com/segmentio/encoding/json"
-	"github.com/yosida95/uritemplate/v3"
 
 	"github.com/weft-mcp/weft/internal/portable"
 	"github.com/weft-mcp/weft/protocol"
@@ -37,12 +35,9 @@ type Entry struct {
 	App protocol.AppTool
 
 	// merged is the definition for a list that merges services.
-	merged  portable.Result
-	pattern *regexp.Regexp
+	merged   portable.Result
+	template *template
 }
-
-// Matches reports whether the entry is a template that covers the URI.
-func (e *Entry) Matches(uri string) bool { return e.pattern != nil && e.pattern.MatchString(uri) }
 
 // shape holds the members of a definition whose types clients insist on.
 type shape struct {
@@ -119,10 +114,7 @@ func (e *Entry) inspect(era protocol.Era) error {
 	case protocol.Prompts:
 		e.MergedName = protocol.MergedName(e.Service, e.Name)
 	case protocol.Templates:
-		// A template that does not parse stays listed, and matches nothing.
-		if template, err := uritemplate.New(e.Name); err == nil {
-			e.pattern = template.Regexp()
-		}
+		e.template = newTemplate(e.Name)
 	default:
 	}
 	return nil

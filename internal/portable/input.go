@@ -3,6 +3,7 @@ package portable
 import (
 	"bytes"
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strings"
@@ -24,7 +25,7 @@ func (r *Result) inputSchema(schema protocol.Object) protocol.Object {
 	isDraft7 := declaresDraft7(schema)
 	r.checkHeaders(schema)
 	schema = walk(schema, place{}, func(schema protocol.Object, at place) protocol.Object {
-		return r.withItems(r.validKeywords(schema, at, isDraft7), at, isDraft7)
+		return r.withItems(r.withoutHugeBounds(r.validKeywords(schema, at, isDraft7), at), at, isDraft7)
 	})
 	if types := schema.Get("type"); types == nil || protocol.IsArray(types) && bytes.Contains(types, []byte(`"object"`)) {
 		r.fault(`"type" of the schema is not "object"`)
@@ -32,6 +33,23 @@ func (r *Result) inputSchema(schema protocol.Object) protocol.Object {
 	}
 	schema = r.withObjectProperties(r.withPlainNames(r.withPlainRoot(schema)))
 	return r.withoutDangling(r.withoutUnfitHeaders(schema))
+}
+
+var (
+	boundKeywords = strings.Fields("minimum maximum exclusiveMinimum exclusiveMaximum maxLength maxItems maxProperties")
+	// JavaScript rounds the largest int64 up to this, so that it no longer is one.
+	isHuge = numberThat(func(n float64) bool { return math.Abs(n) >= 1<<63 })
+)
+
+// withoutHugeBounds is for Anthropic's API, which refuses an integer beyond 64 bits. Generators write the limits of their type.
+func (r *Result) withoutHugeBounds(schema protocol.Object, at place) protocol.Object {
+	return editMembers(schema, func(keyword string, value []byte) []byte {
+		if slices.Contains(boundKeywords, keyword) && isHuge(value) && !bytes.ContainsAny(value, ".eE") {
+			r.fault("%q of %s is %.40s, which is too large", keyword, at, value)
+			return nil
+		}
+		return value
+	})
 }
 
 // withItems is for OpenAI's and Google's APIs, which refuse an array that does not say what it holds.

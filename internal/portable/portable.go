@@ -37,7 +37,7 @@ func (r *Result) fault(format string, args ...any) {
 // Definition takes a tool, prompt, resource or template that is valid JSON.
 func Definition(definition protocol.Object) Result {
 	var r Result
-	r.Definition = editMembers(definition, func(key string, value []byte) []byte {
+	r.Definition = editMembers(r.withWholeCharacters(definition), func(key string, value []byte) []byte {
 		switch {
 		case isNull(value):
 			return nil
@@ -61,6 +61,24 @@ func Definition(definition protocol.Object) Result {
 		return value
 	})
 	return r
+}
+
+// escapes matches a pair of surrogates, a lone one, or any other escape, so that an escaped backslash starts none.
+var escapes = regexp.MustCompile(`\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\u[dD][89a-fA-F]\w\w|\\.`)
+
+// withWholeCharacters replaces half a character, as a server leaves that cuts a text inside an emoji. Strict parsers refuse it as invalid JSON.
+func (r *Result) withWholeCharacters(definition protocol.Object) protocol.Object {
+	if !bytes.Contains(definition, []byte(`\ud`)) && !bytes.Contains(definition, []byte(`\uD`)) {
+		return definition
+	}
+	const replacement = `\ufffd`
+	return escapes.ReplaceAllFunc(definition, func(escape []byte) []byte {
+		if len(escape) != len(replacement) {
+			return escape
+		}
+		r.fault("it has half a character, %s", escape)
+		return []byte(replacement)
+	})
 }
 
 // rules holds a check for each member that has a fixed type.

@@ -53,18 +53,19 @@ func TestArraysOfDraft7AreOnlyReported(t *testing.T) {
 
 func TestPropertiesAreRespelled(t *testing.T) {
 	for own, want := range map[string]string{
-		`{"type":"int","minimum":1}`:                           `{"type":"integer","minimum":1}`,
-		`{"type":["String","str",null]}`:                       `{"type":["string","null"]}`,
-		`{"type":["string","any"]}`:                            `{}`,
-		`{"type":"list","items":"str"}`:                        `{"type":"array","items":{"type":"string"}}`,
-		`{"type":"array"}`:                                     `{"type":"array","items":{}}`,
-		`{"type":"array","items":[{"type":"bool"}]}`:           `{"type":"array","prefixItems":[{"type":"boolean"}],"items":{}}`,
-		`{"type":"string","required":true}`:                    `{"type":"string"}`,
-		`{"minimum":0,"exclusiveMinimum":true,"maximum":"9"}`:  `{"minimum":0}`,
-		`{"description":null,"enum":[],"examples":"a"}`:        `{}`,
-		`{"properties":[],"required":["a","a",1],"anyOf":[]}`:  `{"required":["a"]}`,
-		`{"$ref":"#/components/schemas/Pet","title":"Pet"}`:    `{"title":"Pet"}`,
-		`{"oneOf":[{"additionalProperties":{"type":"dict"}}]}`: `{"oneOf":[{"additionalProperties":{"type":"object"}}]}`,
+		`{"type":"int","minimum":1}`:                                  `{"type":"integer","minimum":1}`,
+		`{"type":["String","str",null]}`:                              `{"type":["string","null"]}`,
+		`{"type":["string","any"]}`:                                   `{}`,
+		`{"type":"list","items":"str"}`:                               `{"type":"array","items":{"type":"string"}}`,
+		`{"type":"array"}`:                                            `{"type":"array","items":{}}`,
+		`{"type":"array","items":[{"type":"bool"}]}`:                  `{"type":"array","prefixItems":[{"type":"boolean"}],"items":{}}`,
+		`{"type":"string","required":true}`:                           `{"type":"string"}`,
+		`{"minimum":0,"exclusiveMinimum":true,"maximum":"9"}`:         `{"minimum":0}`,
+		`{"description":null,"enum":[],"examples":"a"}`:               `{}`,
+		`{"properties":[],"required":["a","a",1],"anyOf":[]}`:         `{"required":["a"]}`,
+		`{"$ref":"#/components/schemas/Pet","title":"Pet"}`:           `{"title":"Pet"}`,
+		`{"oneOf":[{"additionalProperties":{"type":"dict"}}]}`:        `{"oneOf":[{"additionalProperties":{"type":"object"}}]}`,
+		`{"minimum":-9007199254740991,"maximum":9223372036854775807}`: `{"minimum":-9007199254740991}`,
 		`"string"`: `{"type":"string"}`,
 		`[]`:       `{}`,
 		`true`:     `{}`,
@@ -138,6 +139,12 @@ func TestOtherMembers(t *testing.T) {
 	} {
 		assert.JSONEq(t, want, string(Definition(protocol.Object(own)).Definition))
 	}
+}
+
+func TestHalfACharacterIsReplaced(t *testing.T) {
+	result := Definition(protocol.Object(`{"description":"\ud83d\ude00 \\ud83d \uDE00 \ud83d"}`))
+	assert.Equal(t, `\ud83d\ude00 \\ud83d \ufffd \ufffd`, strings.Trim(string(result.Definition.Get("description")), `"`))
+	assert.Len(t, result.Faults, 2)
 }
 
 // anySchema draws objects of real keywords, with values of every type.

@@ -2,6 +2,7 @@ package portable
 
 import (
 	"bytes"
+	"maps"
 	"net/url"
 	"strconv"
 	"strings"
@@ -43,10 +44,7 @@ func (refs references) find(reference string) []byte {
 func (refs references) childrenOf(pointer string, part []byte) map[string][]byte {
 	children, ok := refs.children[pointer]
 	if !ok {
-		children = map[string][]byte{}
-		for key, value := range protocol.Object(part).All() {
-			children[key] = value
-		}
+		children = maps.Collect(protocol.Object(part).All())
 		for element := range protocol.Elements(part) {
 			children[strconv.Itoa(len(children))] = element
 		}

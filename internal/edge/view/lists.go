@@ -69,7 +69,7 @@ func (v View) definition(entry shownEntry) protocol.Object {
 // own order and with its own names, and else sorted, with names that say whose they are.
 func (v View) entries(kind protocol.Kind) []shownEntry {
 	var entries []shownEntry
-	servicesByURI := map[string]int{}
+	claims := claims{}
 	for _, list := range v.lists(kind) {
 		for _, entry := range list.Entries {
 			if !v.permitsEntry(entry) {
@@ -77,7 +77,7 @@ func (v View) entries(kind protocol.Kind) []shownEntry {
 			}
 			entries = append(entries, v.show(entry))
 			if entry.MergedName == "" {
-				servicesByURI[entry.Name]++
+				claims.add(entry)
 			}
 		}
 	}
@@ -86,13 +86,27 @@ func (v View) entries(kind protocol.Kind) []shownEntry {
 	}
 	for i, entry := range entries {
 		_, _, looksAliased := protocol.SplitAlias(entry.Name)
-		if entry.MergedName == "" && (looksAliased || protocol.IsPage(entry.Name) || servicesByURI[entry.Name] > 1) {
+		if entry.MergedName == "" && (looksAliased || protocol.IsPage(entry.Name) || claims.isShared(entry.Entry)) {
 			entries[i].name = protocol.AliasURI(entry.Service, entry.Name)
 		}
 	}
 	slices.SortFunc(entries, func(a, b shownEntry) int { return cmp.Compare(a.name, b.name) })
 	return entries
 }
+
+// claims holds the service that lists a URI or a template, or "" if several do.
+type claims map[string]string
+
+func (c claims) add(entry *catalog.Entry) {
+	claim := entry.Claim()
+	if service, ok := c[claim]; !ok {
+		c[claim] = entry.Service
+	} else if service != entry.Service {
+		c[claim] = ""
+	}
+}
+
+func (c claims) isShared(entry *catalog.Entry) bool { return c[entry.Claim()] == "" }
 
 func (v View) definitions(kind protocol.Kind) [][]byte {
 	if kind == protocol.Tools && v.Compression() != "" {

@@ -91,9 +91,10 @@ func (v View) unknownResource(asked, own string, candidates []string) error {
 }
 
 // Owners returns the services that list a URI, as a resource or a tool's page, or, if none does, have a template for it.
-// Tools also return links to resources that no list has. For such a URI isListed is false, and the owners are all services that could have it.
+// Tools also return links to resources that no list has. For such a URI isListed is false, and the owners
+// are the services with a template that resembles it, or else all that could have it.
 func (v View) Owners(uri string) (owners []string, isListed bool) {
-	const unlisted, templated, listed = 1, 2, 3
+	const unlisted, resembled, templated, listed = 1, 2, 3, 4
 	strongest := unlisted
 	for _, service := range v.services() {
 		lists := v.listing(service).Lists
@@ -104,7 +105,10 @@ func (v View) Owners(uri string) (owners []string, isListed bool) {
 			claim = listed
 		case slices.ContainsFunc(templates.Entries, func(entry *catalog.Entry) bool { return entry.Matches(uri) }):
 			claim = templated
-		case v.HasResources(service) && !service.Manifest.ListsAllURIs:
+		case service.Manifest.ListsAllURIs:
+		case slices.ContainsFunc(templates.Entries, func(entry *catalog.Entry) bool { return entry.Resembles(uri) }):
+			claim = resembled
+		case v.HasResources(service):
 			claim = unlisted
 		}
 		if claim < strongest || !v.PermitsURI(service.Name, uri) {
@@ -118,7 +122,7 @@ func (v View) Owners(uri string) (owners []string, isListed bool) {
 	if _, _, isAlias := protocol.SplitAlias(uri); isAlias && strongest == unlisted {
 		return nil, false
 	}
-	return owners, strongest > unlisted
+	return owners, strongest >= templated
 }
 
 // HasResources reports whether a service in view takes resources/read.

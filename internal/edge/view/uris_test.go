@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft-mcp/weft/catalog"
 	"github.com/weft-mcp/weft/internal/edge/call"
 	"github.com/weft-mcp/weft/protocol"
 )
@@ -59,4 +60,23 @@ func TestAReadShowsOnlyPermittedContentsUnderTheClientsURIs(t *testing.T) {
 	require.NoError(t, err)
 	result := v.ReadResult(directory, protocol.Object(`{"contents":[{"uri":"file:///public/a"},{"uri":"file:///private/b"}],"cacheScope":"public","ttlMs":-1}`))
 	assert.JSONEq(t, `{"contents":[{"uri":"weft://docs/file:///public/a"}],"cacheScope":"private","ttlMs":0,"resultType":"complete"}`, string(result))
+}
+
+func TestTemplatesAsServersMeanThem(t *testing.T) {
+	fabric := newFabric(t)
+	fabric.Snapshot = catalog.NewSnapshot(1, []*catalog.Service{
+		newService(t, "a", "", "users://{email}/profile file:///{path*} KB://{topic-name} db://{id}"),
+		newService(t, "b", "", "db://{key} file:///readme {anything}.b"),
+	})
+	v := viewOf(t, fabric, "all", merged)
+	for uri, want := range map[string]string{
+		"users://ann@example.com/profile": "a", "users://São Paulo/profile": "a", "file:///docs/a.md": "a", "kb://go": "a",
+		"file:///readme": "b", "users://ann/other": "", "db://7": "",
+	} {
+		target, _ := v.Resource(uri)
+		assert.Equal(t, want, target.Service, uri)
+	}
+	assert.Contains(t, listed(t, v, protocol.Templates), "weft://a/db://{id} weft://b/db://{key}", "a client that follows either must get an answer")
+	_, isListed := v.Owners("file:///docs/a.md")
+	assert.False(t, isListed, "a service that gave it as a link comes first")
 }
