@@ -19,6 +19,7 @@ type Node struct {
 	Store   string
 
 	config, monitor string
+	routes          map[int]*Link // that it dials, by the other node's place in the cluster
 }
 
 // NewNode starts a server with JetStream. Settings, which may be empty, are more lines of its configuration.
@@ -54,19 +55,57 @@ func (n *Node) AwaitHealthy(t testing.TB) {
 // Cluster is three servers, named n0, n1 and n2. They do not tell clients of each other.
 type Cluster []*Node
 
-// NewCluster starts a cluster.
+// NewCluster starts a cluster whose routes can be cut one by one.
+//
+// A node dials each other through a link, which carries the route's whole pool of connections. It would also dial
+// the address that a third node gossips, and so get around the link. So all advertise one that leads nowhere.
 func NewCluster(t testing.TB) Cluster {
 	t.Helper()
-	routes := []string{Address(t), Address(t), Address(t)}
+	addresses := []string{Address(t), Address(t), Address(t)}
+	nowhere := newLink(t, addresses[0])
+	nowhere.Cut()
 	var cluster Cluster
-	for i, route := range routes {
-		cluster = append(cluster, NewNode(t, fmt.Sprintf("server_name: n%d\ncluster {name: test, listen: %q, no_advertise: true, routes: [\"nats://%s\"]}",
-			i, route, strings.Join(routes, `", "nats://`))))
+	for i, own := range addresses {
+		routes, urls := map[int]*Link{}, []string{"nats://" + own}
+		for j, other := range addresses {
+			if j != i {
+				routes[j] = newLink(t, other)
+				urls = append(urls, routes[j].URL)
+			}
+		}
+		node := NewNode(t, fmt.Sprintf("server_name: n%d\ncluster {name: test, listen: %q, advertise: %q, no_advertise: true, routes: [\"%s\"]}",
+			i, own, strings.TrimPrefix(nowhere.URL, "nats://"), strings.Join(urls, `", "`)))
+		node.routes = routes
+		cluster = append(cluster, node)
 	}
-	for _, node := range cluster {
+	cluster.AwaitHealthy(t)
+	return cluster
+}
+
+// AwaitHealthy waits until every node is healthy.
+func (c Cluster) AwaitHealthy(t testing.TB) {
+	t.Helper()
+	for _, node := range c {
 		node.AwaitHealthy(t)
 	}
-	return cluster
+}
+
+// CutRoute makes all traffic between two nodes vanish. They take a minute to notice.
+func (c Cluster) CutRoute(a, b int) {
+	c[a].routes[b].Cut()
+	c[b].routes[a].Cut()
+}
+
+// SeverRoute is CutRoute, but both nodes know at once.
+func (c Cluster) SeverRoute(t testing.TB, a, b int) {
+	c[a].routes[b].Sever(t)
+	c[b].routes[a].Sever(t)
+}
+
+// HealRoute lets two nodes connect again.
+func (c Cluster) HealRoute(t testing.TB, a, b int) {
+	c[a].routes[b].Heal(t)
+	c[b].routes[a].Heal(t)
 }
 
 // URL returns the URLs of all the servers.

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Link is a network between one program and the nodes of a bus, which a test can cut.
+// Link is a network between one program and the nodes of a bus, or between two nodes, which a test can cut.
 type Link struct {
 	// URL is what the program must dial.
 	URL string
@@ -27,19 +27,28 @@ type Link struct {
 // NewLink forwards a new loopback port to each node.
 func NewLink(t testing.TB, nodes ...*Node) *Link {
 	t.Helper()
+	var addresses []string
+	for _, node := range nodes {
+		addresses = append(addresses, node.Address)
+	}
+	return newLink(t, addresses...)
+}
+
+func newLink(t testing.TB, addresses ...string) *Link {
+	t.Helper()
 	l := &Link{}
 	l.period, l.endPeriod = context.WithCancel(t.Context())
 	var group sync.WaitGroup
 	t.Cleanup(group.Wait)
 	var urls []string
-	for _, node := range nodes {
+	for _, address := range addresses {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = listener.Close() })
 		urls = append(urls, "nats://"+listener.Addr().String())
 		group.Go(func() {
 			for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
-				group.Go(func() { l.forward(near, node.Address) })
+				group.Go(func() { l.forward(near, address) })
 			}
 		})
 	}
@@ -50,13 +59,21 @@ func NewLink(t testing.TB, nodes ...*Node) *Link {
 // Cut makes all traffic vanish, with no word to either side.
 func (l *Link) Cut() { l.isCut.Store(true) }
 
+// Sever is Cut, but closes the connections, so that both sides know at once.
+func (l *Link) Sever(t testing.TB) {
+	l.Cut()
+	l.reset(t, true)
+}
+
 // Heal lets new connections through. It closes the old ones, which have lost data.
-func (l *Link) Heal(t testing.TB) {
+func (l *Link) Heal(t testing.TB) { l.reset(t, false) }
+
+func (l *Link) reset(t testing.TB, isCut bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.endPeriod()
 	l.period, l.endPeriod = context.WithCancel(t.Context())
-	l.isCut.Store(false)
+	l.isCut.Store(isCut)
 }
 
 func (l *Link) forward(near net.Conn, address string) {
