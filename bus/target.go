@@ -14,6 +14,9 @@ const (
 	lostBeatGap = 2*BeatInterval - 100*time.Millisecond
 )
 
+// epoch lets an atomic number hold a time of the monotonic clock.
+var epoch = time.Now()
+
 // Target is an instance that calls can go to. Its owner keeps it current.
 type Target struct {
 	Address
@@ -23,6 +26,7 @@ type Target struct {
 	Clock atomic.Int64
 
 	callSubject, controlSubject string
+	lastBeat                    atomic.Int64 // after epoch
 	load                        atomic.Int64
 	latency                     atomic.Int64 // a moving average, in nanoseconds
 	measured                    atomic.Int64 // Clock when latency was last set
@@ -39,12 +43,16 @@ func (c *Conn) NewTarget(at Address, control bool) *Target {
 
 // OnBeat takes each beat of the instance, from one goroutine.
 func (t *Target) OnBeat(beat *Beat) {
+	t.lastBeat.Store(int64(time.Since(epoch)))
 	last := t.Clock.Swap(beat.Clock)
 	if last != 0 && beat.Clock-last >= lostBeatGap.Milliseconds() || beat.Reconnects != t.reconnects {
 		t.gaps.Add(1)
 	}
 	t.reconnects = beat.Reconnects
 }
+
+// LastBeat returns when the instance was last heard.
+func (t *Target) LastBeat() time.Time { return epoch.Add(time.Duration(t.lastBeat.Load())) }
 
 // Load returns how many of this edge's calls the instance has.
 func (t *Target) Load() int64 { return t.load.Load() }

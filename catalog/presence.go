@@ -15,6 +15,16 @@ const (
 	fetchTimeout = 20 * time.Second
 )
 
+// Targets returns every instance that this edge has not given up.
+func (c *Catalog) Targets() (targets []*bus.Target) {
+	for _, s := range c.Snapshot().Services {
+		for i := range s.Instances {
+			targets = append(targets, s.Instances[i].Target)
+		}
+	}
+	return targets
+}
+
 func (c *Catalog) onBeat(ctx context.Context, from bus.Address, beat bus.Beat) {
 	s := c.serviceNamed(from.Service)
 	if s == nil {

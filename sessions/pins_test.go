@@ -28,7 +28,7 @@ func TestPinInUseOutlivesItsRecord(t *testing.T) {
 	defer conn.NATS.Close()
 	peers, err := edges.Join(conn)
 	require.NoError(t, err)
-	pins, err := OpenPins(ctx, conn, peers)
+	pins, err := OpenPins(ctx, conn, peers, nil)
 	require.NoError(t, err)
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -36,15 +36,21 @@ func TestPinInUseOutlivesItsRecord(t *testing.T) {
 	running.Go(func() { pins.Run(ctx) })
 
 	key := pinKey{"files", bus.Audience{User: "ada"}}
+	targets := map[string]*bus.Target{}
+	for _, id := range []string{"first", "second", "moved"} {
+		targets[id] = conn.NewTarget(bus.Address{Service: key.Service, Instance: id}, true)
+	}
 	resolve := func(candidate string) string {
-		instance, err := pins.Resolve(ctx, key.Service, key.Audience, func(string) bool { return true }, candidate)
+		target, err := pins.Resolve(ctx, key.Service, key.Audience, Instances{
+			Find: func(id string) *bus.Target { return targets[id] }, Choose: func(bool) *bus.Target { return targets[candidate] },
+		})
 		require.NoError(t, err)
-		return instance
+		return target.Instance
 	}
 	stored := func() (string, uint64) {
-		instance, entry, err := pins.read(ctx, key)
+		pin, err := pins.read(ctx, key, pins.bucket.Read)
 		assert.NoError(t, err)
-		return instance, entry.Revision
+		return pin.instance, pin.revision
 	}
 	require.Equal(t, "first", resolve("first"))
 	_, written := stored()

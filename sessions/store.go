@@ -2,6 +2,7 @@ package sessions
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -134,7 +135,7 @@ func (s *Store) RecordInstance(ctx context.Context, id, service, instance string
 		var previous string
 		// One caller's cancellation must not fail the others. The store bounds its own waits.
 		err := s.Update(context.WithoutCancel(ctx), id, func(session *Session) error {
-			previous = session.Instances[service]
+			previous = cmp.Or(previous, session.Instances[service]) // A second try may find the first, whose receipt was lost.
 			if session.Instances == nil {
 				session.Instances = map[string]string{}
 			}

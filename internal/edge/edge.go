@@ -86,10 +86,10 @@ func (e *Edge) Ready() error {
 		return ErrDraining
 	default:
 	}
-	if !e.conn.NATS.IsConnected() {
+	if !e.router.Roster.IsMoving() && !e.conn.NATS.IsConnected() {
 		return errors.New("the edge is cut off from the bus")
 	}
-	return nil
+	return e.router.Roster.Problem()
 }
 
 // Drain makes Ready fail and ends the standing streams, so that their clients

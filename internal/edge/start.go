@@ -79,6 +79,7 @@ func Start(ctx context.Context, conn *bus.Conn, options Options) (_ *Edge, err e
 		return nil, err
 	}
 	e.router = &route.Router{Dispatcher: dispatcher, Catalog: opened.catalog, Sessions: opened.sessions, Pins: opened.pins, Log: conn.Log, Handle: e.Handle}
+	e.router.Roster = peers.Roster
 	e.clients = connected.New()
 	work.run(func(ctx context.Context) { e.clients.Run(ctx, e.router) })
 	e.resolver, err = resolve.New(conn, peers, e.router, e.rules, manager, options.StartWait)
@@ -123,6 +124,7 @@ func (e *Edge) follow(ctx context.Context) error {
 	})
 	select {
 	case <-e.Catalog().Ready():
+		e.background.run(func(ctx context.Context) { e.router.Roster.Run(ctx, e.Catalog().Targets) })
 		e.tasks.Start()
 		return nil
 	case err := <-failed:
@@ -146,7 +148,7 @@ func awaitStores(ctx context.Context, conn *bus.Conn, peers *edges.Group, dispat
 		if err != nil {
 			return s, err
 		}
-		s.pins, err = sessions.OpenPins(ctx, conn, peers)
+		s.pins, err = sessions.OpenPins(ctx, conn, peers, s.sessions)
 		if err != nil {
 			return s, err
 		}

@@ -30,7 +30,10 @@ const (
 type Group struct {
 	conn *bus.Conn
 	// Self is the id of this edge.
-	Self        string
+	Self string
+	// Roster knows what the bus hides from this edge. Its owner runs it.
+	Roster *Roster
+
 	unsubscribe func()
 	joined      time.Time
 	echo        atomic.Int64 // when, after joined, this edge last heard itself
@@ -38,12 +41,14 @@ type Group struct {
 	sending sync.Mutex
 	sent    int // events
 
-	mu       sync.Mutex
-	others   map[string]otherEdge
-	lastGap  time.Time // when an event last turned out to be missing
-	overdue  time.Time // when the longest silence of another edge becomes suspect, or zero
-	handlers map[string]Handler
-	waiting  map[string]*broadcast
+	mu      sync.Mutex
+	others  map[string]otherEdge
+	lastGap time.Time // when an event last turned out to be missing
+	overdue time.Time // when the longest silence of another edge becomes suspect, or zero
+	// The roster says which edges are alive although they are not heard, and which stand aside.
+	hidden, aside []string
+	handlers      map[string]Handler
+	waiting       map[string]*broadcast
 }
 
 type otherEdge struct {
@@ -71,6 +76,10 @@ func Join(conn *bus.Conn) (*Group, error) {
 		others: map[string]otherEdge{}, handlers: map[string]Handler{}, waiting: map[string]*broadcast{},
 	}
 	var err error
+	g.Roster, err = newRoster(g)
+	if err != nil {
+		return nil, err
+	}
 	g.unsubscribe, err = conn.Subscribe(conn.Fabric+".edges.*.*.*", g.receive)
 	if err != nil {
 		return nil, err
@@ -102,7 +111,7 @@ func (g *Group) Run(ctx context.Context) {
 	}
 }
 
-// Live returns the ids of the edges that are alive, this one included.
+// Live returns the ids of the edges that this one hears, itself included.
 func (g *Group) Live() []string {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -114,9 +123,45 @@ func (g *Group) Live() []string {
 	return live
 }
 
-// Owns shares named jobs among the live edges. Two that disagree about who is alive may both do one.
+func (g *Group) hears(edge string) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	_, ok := g.others[edge]
+	return ok
+}
+
+func (g *Group) setRoster(hidden, aside []string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if len(g.hidden) > 0 {
+		g.lastGap = time.Now()
+	}
+	g.hidden, g.aside = hidden, aside
+}
+
+// IsSplit reports whether some edge seems to be alive although this one does not hear it.
+func (g *Group) IsSplit() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return len(g.hidden) > 0
+}
+
+// IsHidden reports whether an edge is one of those.
+func (g *Group) IsHidden(edge string) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Contains(g.hidden, edge)
+}
+
+// Owns shares named jobs among the live edges, less those that stand aside. Two that disagree about who is alive may both do one.
 func (g *Group) Owns(job string) bool {
 	live := g.Live()
+	g.mu.Lock()
+	ready := slices.DeleteFunc(slices.Clone(live), func(id string) bool { return slices.Contains(g.aside, id) })
+	g.mu.Unlock()
+	if len(ready) > 0 {
+		live = ready
+	}
 	hash := fnv.New32a()
 	_, _ = hash.Write([]byte(job))
 	return int(hash.Sum32()%uint32(len(live))) == slices.Index(live, g.Self)
@@ -143,11 +188,11 @@ func (g *Group) dropSilent() {
 }
 
 // MissedEventsSince reports whether this edge may lack an event that was sent after that
-// time: it was off the bus, a beat showed a gap, or another edge is silent now.
+// time: it was off the bus, a beat showed a gap, or another edge is silent or hidden now.
 func (g *Group) MissedEventsSince(then, now time.Time) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return then.Before(g.lastGap) || !g.overdue.IsZero() && now.After(g.overdue)
+	return then.Before(g.lastGap) || !g.overdue.IsZero() && now.After(g.overdue) || len(g.hidden) > 0
 }
 
 // On sets the handler of a topic.
@@ -164,11 +209,15 @@ func (g *Group) Announce(topic string, event []byte) {
 }
 
 // Broadcast is Announce, but waits up to a second until every live edge has acted on the event.
+// One that is hidden cannot, but by then no longer trusts its caches.
 func (g *Group) Broadcast(ctx context.Context, topic string, event []byte) {
 	id := bus.NewID()
 	g.mu.Lock()
 	pending := &broadcast{missing: maps.Clone(g.others), confirmed: make(chan struct{})}
 	pending.missing[g.Self], g.waiting[id] = otherEdge{}, pending
+	for _, hidden := range g.hidden {
+		pending.missing[hidden] = otherEdge{}
+	}
 	g.mu.Unlock()
 
 	g.publish(topic, id, event)

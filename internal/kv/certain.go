@@ -3,13 +3,23 @@ package kv
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/time/rate"
 
 	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/protocol"
 )
+
+const (
+	confirmKey    = "_confirm"
+	conflictPause = 20 * time.Millisecond
+)
+
+// ErrRefused marks what the store has refused, as when it is full.
+var ErrRefused = errors.New("the store refuses")
 
 // ErrTooManyMisses says that a key seems not to exist, and that ReadCertain may not make sure.
 var ErrTooManyMisses = errors.New("it has been asked for too many keys that do not exist")
@@ -27,11 +37,42 @@ func (s *Store) ReadCertain(ctx context.Context, key string, misses *rate.Limite
 		if misses != nil && !misses.Allow() {
 			return Entry{}, ErrTooManyMisses
 		}
-		if _, err = s.Write(ctx, key, nil, 0); !errors.Is(err, ErrConflict) || !pause.For(ctx, 20*time.Millisecond) {
+		if _, err = s.Write(ctx, key, nil, 0); !errors.Is(err, ErrConflict) || !pause.For(ctx, conflictPause) {
 			return Entry{Key: key}, err
 		}
 	}
 }
+
+// ReadCurrent is Read for when an older value would do harm.
+func (s *Store) ReadCurrent(ctx context.Context, key string) (Entry, error) {
+	for {
+		entry, err := s.Read(ctx, key)
+		if err == nil {
+			err = s.Confirm(ctx, entry)
+		}
+		if !errors.Is(err, ErrConflict) || !pause.For(ctx, rand.N(conflictPause)) {
+			return entry, err
+		}
+	}
+}
+
+// Confirm fails with ErrConflict unless an entry that was just read is still its key's latest, and no write to that is under way.
+//
+// A leader that is cut off from its cluster goes on answering reads for up to 20 s, but can commit no write. So on
+// a cluster this costs the write of a tombstone, under another key, on the condition that the entry's key has not changed.
+func (s *Store) Confirm(ctx context.Context, entry Entry) error {
+	if s.conn.NATS.ConnectedClusterName() == "" && s.conn.NATS.IsConnected() {
+		return nil
+	}
+	_, err := s.write(ctx, confirmKey, nil, jetstream.WithExpectLastSequenceForSubject(entry.Revision, s.subject(entry.Key)))
+	if errors.Is(err, ErrRefused) { // A store that is full changes no key.
+		return nil
+	}
+	return err
+}
+
+// IsOutOfOrder reports whether an error says that the store cannot work for now, rather than that it has no leader for a moment.
+func IsOutOfOrder(err error) bool { return errors.Is(err, ErrRefused) }
 
 // Failure words the error of a store for a client. What says whose store it is. An error that is worded already stays as it is.
 func Failure(what string, err error) error {

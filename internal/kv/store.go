@@ -108,7 +108,7 @@ func (s *Store) retry(ctx context.Context, operation func(context.Context) error
 				err = openErr
 			}
 		} else if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && !isTemporary(refusal) {
-			return fmt.Errorf("the store refuses: %s", refusal.Description)
+			return fmt.Errorf("%w: %s", ErrRefused, refusal.Description)
 		}
 		if !pause.For(ctx, 100*time.Millisecond) {
 			return fmt.Errorf("the store does not answer: %w", err)
@@ -131,7 +131,7 @@ func (s *Store) Read(ctx context.Context, key string) (Entry, error) {
 
 func (s *Store) read(ctx context.Context, request protocol.Object) (entry Entry, err error) {
 	err = s.retry(ctx, func(ctx context.Context) error {
-		msg, err := s.conn.NATS.RequestWithContext(ctx, "$JS.API.STREAM.MSG.GET."+s.stream(), request)
+		msg, err := s.askLeader(ctx, "$JS.API.STREAM.MSG.GET."+s.stream(), request)
 		if err != nil {
 			return err
 		}

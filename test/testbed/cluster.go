@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 )
 
@@ -63,7 +65,7 @@ func NewCluster(t testing.TB) Cluster {
 	t.Helper()
 	addresses := []string{Address(t), Address(t), Address(t)}
 	nowhere := newLink(t, addresses[0])
-	nowhere.Cut()
+	nowhere.Sever(t)
 	var cluster Cluster
 	for i, own := range addresses {
 		routes, urls := map[int]*Link{}, []string{"nats://" + own}
@@ -110,3 +112,24 @@ func (c Cluster) HealRoute(t testing.TB, a, b int) {
 
 // URL returns the URLs of all the servers.
 func (c Cluster) URL() string { return c[0].URL() + "," + c[1].URL() + "," + c[2].URL() }
+
+// Fill makes every stream refuse all writes, as a store does that has reached its limit, until makeRoom.
+func (n *Node) Fill(t testing.TB) (makeRoom func()) {
+	t.Helper()
+	limit := func(size int32) {
+		nc, err := nats.Connect(n.URL())
+		require.NoError(t, err)
+		defer nc.Close()
+		js, err := jetstream.New(nc)
+		require.NoError(t, err)
+		streams := js.ListStreams(Context(t))
+		for info := range streams.Info() {
+			info.Config.MaxMsgSize = size
+			_, err := js.UpdateStream(Context(t), info.Config)
+			require.NoError(t, err)
+		}
+		require.NoError(t, streams.Err())
+	}
+	limit(1)
+	return func() { limit(-1) }
+}

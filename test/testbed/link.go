@@ -17,8 +17,8 @@ type Link struct {
 	// URL is what the program must dial.
 	URL string
 
-	isCut atomic.Bool
-	mu    sync.Mutex
+	isCut, isSevered atomic.Bool
+	mu               sync.Mutex
 	// period ends at each Heal, and takes its connections with it.
 	period    context.Context
 	endPeriod context.CancelFunc
@@ -59,21 +59,24 @@ func newLink(t testing.TB, addresses ...string) *Link {
 // Cut makes all traffic vanish, with no word to either side.
 func (l *Link) Cut() { l.isCut.Store(true) }
 
-// Sever is Cut, but closes the connections, so that both sides know at once.
+// Sever closes the connections, and each new one, so that both sides know at once.
 func (l *Link) Sever(t testing.TB) {
-	l.Cut()
-	l.reset(t, true)
+	l.isSevered.Store(true)
+	l.closeConnections(t)
 }
 
 // Heal lets new connections through. It closes the old ones, which have lost data.
-func (l *Link) Heal(t testing.TB) { l.reset(t, false) }
+func (l *Link) Heal(t testing.TB) {
+	l.closeConnections(t)
+	l.isSevered.Store(false)
+}
 
-func (l *Link) reset(t testing.TB, isCut bool) {
+func (l *Link) closeConnections(t testing.TB) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.endPeriod()
 	l.period, l.endPeriod = context.WithCancel(t.Context())
-	l.isCut.Store(isCut)
+	l.isCut.Store(false)
 }
 
 func (l *Link) forward(near net.Conn, address string) {
@@ -82,6 +85,9 @@ func (l *Link) forward(near net.Conn, address string) {
 	ctx, hangUp := context.WithCancel(l.period)
 	l.mu.Unlock()
 	defer hangUp()
+	if l.isSevered.Load() {
+		return
+	}
 	far, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/catalog"
@@ -17,22 +18,42 @@ func (r *Router) Choose(ctx context.Context, c *call.Call, service *catalog.Serv
 	if service == nil || service.Manifest == nil {
 		return nil, nil
 	}
-	id := c.Route.Instance
-	if id == "" {
-		chosen := lessLoaded(service, c.Target.Entry, c.Caller.Era(), excluded)
-		if service.Manifest.Isolation == bus.Shared {
-			return chosen, nil
+	var target *bus.Target
+	switch {
+	case c.Route.Instance != "":
+		if instance := service.Instance(c.Route.Instance); instance != nil {
+			target = instance.Target
 		}
+	case service.Manifest.Isolation == bus.Shared:
+		return lessLoaded(service, c.Target.Entry, c.Caller.Era(), excluded), nil
+	default:
 		var err error
-		id, err = r.pinned(ctx, c, service, chosen)
+		target, err = r.pinned(ctx, c, service, excluded)
 		if err != nil {
 			return nil, sessions.Failure(err)
 		}
 	}
-	if instance := service.Instance(id); instance != nil && !slices.Contains(excluded, instance.Target) {
-		return instance.Target, nil
+	if slices.Contains(excluded, target) {
+		return nil, nil
 	}
-	return nil, nil
+	return target, nil
+}
+
+// IsGone reports whether an instance, which was in use at that time, is out of every edge's reach.
+// That this edge does not hear it may only mean that a route of the bus is cut.
+func (r *Router) IsGone(at bus.Address, inUse time.Time) bool {
+	service := r.Catalog.Snapshot().Service(at.Service)
+	return service.Instance(at.Instance) == nil && (hasLeft(service, at.Instance) || r.Roster.IsGone(at, inUse))
+}
+
+// needsGoneInstance reports whether only one instance can take a call, and that is gone.
+func (r *Router) needsGoneInstance(c *call.Call) bool {
+	return c.Route.Instance != "" && r.IsGone(bus.Address{Service: c.Target.Service, Instance: c.Route.Instance}, time.Time{})
+}
+
+// hasLeft reports whether an instance of a service, which may be nil, has said goodbye.
+func hasLeft(service *catalog.Service, id string) bool {
+	return service != nil && slices.ContainsFunc(service.Departed, func(gone catalog.Departure) bool { return gone.Instance == id && !gone.Silent })
 }
 
 // lessLoaded compares two instances at random. That is nearly as good as the least
@@ -83,34 +104,53 @@ func offers(service *catalog.Service, instance *catalog.Instance, entry *catalog
 	return entry == nil || instance.Manifest.Has(entry, era) || service.Manifest.PerCaller && !service.Manifest.Has(entry, era)
 }
 
-// pinned returns the id of the instance that holds the state of an isolated caller. If there is none, the candidate becomes it.
-func (r *Router) pinned(ctx context.Context, c *call.Call, service *catalog.Service, candidate *bus.Target) (string, error) {
-	var candidateID string
-	if candidate != nil {
-		candidateID = candidate.Instance
+// chooseAlike returns the instance that every edge with the same instances chooses for an owner (rendezvous hashing).
+func chooseAlike(service *catalog.Service, entry *catalog.Entry, era protocol.Era, owner bus.Audience) (chosen *bus.Target) {
+	var highest string
+	for i := range service.Instances {
+		instance := &service.Instances[i]
+		score := protocol.Digest(protocol.Marshal([]string{owner.User, owner.Session, instance.Instance}))
+		if score > highest && instance.TakesCalls() && offers(service, instance, entry, era) {
+			chosen, highest = instance.Target, score
+		}
 	}
-	isUsable := func(id string) bool {
-		instance := service.Instance(id)
-		// While no other instance can serve, the caller keeps one whose server has failed, since that may come back with its state.
-		return instance != nil && !instance.Draining && (instance.Problem == "" || candidate == nil)
-	}
-	owner := service.Manifest.Isolation.Owner(&bus.Caller{Audience: c.Caller.Audience()})
-	id, err := r.Pins.Resolve(ctx, service.Name, owner, isUsable, candidateID)
-	if err == nil && id != "" && c.Route.UsesState && c.Caller.Session != nil {
-		err = r.recordInstance(ctx, c.Caller.Session, service.Name, id)
-	}
-	return id, err
+	return chosen
 }
 
-// recordInstance stores where a session's state is. It fails once if that has changed.
-func (r *Router) recordInstance(ctx context.Context, session *sessions.Session, service, instance string) error {
-	if session.Instances[service] == instance {
-		return nil
+// pinned returns the instance that holds the state of an isolated caller, or nil. It fails once for a session whose state was on another.
+func (r *Router) pinned(ctx context.Context, c *call.Call, service *catalog.Service, excluded []*bus.Target) (*bus.Target, error) {
+	owner, session := service.Manifest.Isolation.Owner(&bus.Caller{Audience: c.Caller.Audience()}), c.Caller.Session
+	find := func(id string) *bus.Target {
+		instance := service.Instance(id)
+		// While no other instance can serve, the caller keeps one whose server has failed, since that may come back with its state.
+		if instance == nil || instance.Draining || instance.Problem != "" && lessLoaded(service, c.Target.Entry, c.Caller.Era(), excluded) != nil {
+			return nil
+		}
+		return instance.Target
 	}
-	previous, err := r.Sessions.RecordInstance(ctx, session.ID, service, instance)
-	if err == nil && previous != "" && previous != instance {
-		return protocol.Failuref(protocol.StateLost,
-			"the server behind %q was restarted and has lost this session's state; the call did not run, and the next goes to a fresh server", service)
+	target, err := r.Pins.Resolve(ctx, service.Name, owner, sessions.Instances{
+		Find: find,
+		IsLost: func(id string, pinned time.Time) bool {
+			isUnfit := service.Instance(id) != nil
+			return isUnfit || hasLeft(service, id) || r.Roster.IsOutOfService(bus.Address{Service: service.Name, Instance: id}, pinned)
+		},
+		Choose: func(alike bool) *bus.Target {
+			if !alike {
+				return lessLoaded(service, c.Target.Entry, c.Caller.Era(), excluded)
+			}
+			if session != nil && find(session.Instances[service.Name]) != nil { // The store may not even say where the pin was.
+				return find(session.Instances[service.Name])
+			}
+			return chooseAlike(service, c.Target.Entry, c.Caller.Era(), owner)
+		},
+	})
+	if target == nil || !c.Route.UsesState || session == nil {
+		return target, err
 	}
-	return err
+	hasMoved, err := r.Pins.Record(ctx, session, service.Name, target.Instance)
+	if hasMoved {
+		return nil, protocol.Failuref(protocol.StateLost,
+			"the server behind %q was restarted and has lost this session's state; the call did not run, and the next goes to a fresh server", service.Name)
+	}
+	return target, err
 }

@@ -28,9 +28,10 @@ func (r *Router) deliver(ctx context.Context, caller *call.Caller, to bus.Addres
 // Answer passes a client's response to the worker that its id names. The worker checks that
 // the question was put to this session. Clients answer late, twice and unasked,
 // and some abort on anything but 202, so such an answer is dropped without an error.
+// An answer for a worker that only other edges reach fails, so that the client can send it again.
 func (r *Router) Answer(ctx context.Context, caller *call.Caller, response *protocol.Message) error {
 	ref, ok := bus.ParseRef(protocol.Text(response.ID))
-	if !ok || r.Catalog.Snapshot().Service(ref.Service).Instance(ref.Instance) == nil {
+	if !ok || r.IsGone(ref.Address, time.Time{}) {
 		return nil
 	}
 	if err := r.deliver(ctx, caller, ref.Address, response); err != nil && protocol.AsError(err).Reason != "" {

@@ -53,7 +53,7 @@ func (r *Router) retry(ctx context.Context, c *call.Call, attempt call.Handler) 
 		switch {
 		case err != nil:
 		case target == nil:
-			err = history.await(ctx, snapshot)
+			err = history.await(ctx, snapshot, r.needsGoneInstance(c))
 		default:
 			c.Route.To = target
 			response, failure := attempt(ctx, c)
@@ -105,15 +105,15 @@ func (a *attempts) failed(ctx context.Context, err error) error {
 }
 
 // await is for when no instance is left to try. It returns nil when it is worth choosing again.
-func (a *attempts) await(ctx context.Context, snapshot *catalog.Snapshot) error {
-	name, only := a.call.Target.Service, a.call.Route.Instance
+func (a *attempts) await(ctx context.Context, snapshot *catalog.Snapshot, needsGoneInstance bool) error {
+	name := a.call.Target.Service
 	service := snapshot.Service(name)
 	switch {
 	case a.overloaded > 0:
 		return overloaded(name)
 	case a.lost != nil:
 		return a.lost
-	case only != "" && service.Instance(only) == nil:
+	case needsGoneInstance:
 		return protocol.Failuref(protocol.StateLost, "the worker of %q that held this exchange has stopped; start it again from the first request", name)
 	case service == nil || time.Now().After(Deadline(service, a.began)):
 		return NoInstance(name, service)

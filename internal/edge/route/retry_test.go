@@ -89,7 +89,7 @@ func TestHowLongACallWaitsForAnInstance(t *testing.T) {
 				err = history.failed(t.Context(), test.earlier)
 			}
 			for err == nil {
-				err = history.await(t.Context(), snapshot)
+				err = history.await(t.Context(), snapshot, test.only != "")
 			}
 			assert.Equal(t, test.want, reasonOf(err), name)
 			assert.InDelta(t, test.wantWait, time.Since(history.began), float64(retryInterval), name)

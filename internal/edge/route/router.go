@@ -11,6 +11,7 @@ import (
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/catalog"
 	"github.com/weft-mcp/weft/internal/edge/call"
+	"github.com/weft-mcp/weft/internal/edges"
 	"github.com/weft-mcp/weft/internal/share"
 	"github.com/weft-mcp/weft/internal/version"
 	"github.com/weft-mcp/weft/protocol"
@@ -31,6 +32,7 @@ type Router struct {
 	Dispatcher *bus.Dispatcher
 	Catalog    *catalog.Catalog
 	Sessions   *sessions.Store
+	Roster     *edges.Roster
 	Pins       *sessions.Pins
 	Log        *slog.Logger
 	// Handle takes an inner call to the start of the chain, as if a client had sent it.

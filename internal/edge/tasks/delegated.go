@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/weft-mcp/weft/internal/edge/call"
+	"github.com/weft-mcp/weft/internal/edge/route"
 	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/protocol"
 )
@@ -32,8 +33,10 @@ func (r *record) asOwn(task protocol.Object) protocol.Object {
 // callAboutTask returns a call for the instance that has a delegated task, whose request is about that task.
 func (w *workers) callAboutTask(ctx context.Context, r *record, method string, params protocol.Object) (*call.Call, error) {
 	for waited := time.Duration(0); w.instance(r) == nil; waited += time.Second {
-		if waited >= returnWait {
+		if waited >= returnWait && w.isGone(r) {
 			return nil, errServerForgot
+		} else if waited >= returnWait {
+			return nil, route.NoInstance(r.Job.Service, nil)
 		}
 		if !pause.For(ctx, time.Second) || !w.peers.InTouch() {
 			return nil, errors.New("this edge is cut off from the bus")

@@ -41,6 +41,8 @@ const (
 	metaStartWithin = "weft/startWithinMs"
 	metaStartBy     = "weft/startBy"
 	maxMessage      = 1024
+	// noEdge is the record.Edge of a task whose edge has lost touch with its worker.
+	noEdge = "none"
 )
 
 // record is a stored task: a line of JSON, and then its body. Edits go to a copy.
@@ -93,6 +95,11 @@ func (r *record) setRequest(params protocol.Object) {
 
 // request returns the params of the task's call, or nil if it has ended or its body is not loaded.
 func (r *record) request() protocol.Object { return r.body.Object("request") }
+
+// address names the instance that the task's call was sent to.
+func (r *record) address() bus.Address {
+	return bus.Address{Service: r.Job.Service, Instance: r.Ticket.Instance}
+}
 
 // hold is how long the worker must keep the task's call.
 func (r *record) hold() time.Duration { return time.Until(r.EndBy) + time.Minute }

@@ -60,7 +60,10 @@ func (r *run) follow(first func() outcome) {
 			gone++
 		}
 		pause.For(r.ctx, 100*time.Millisecond)
-		r.check()
+		// If another edge has taken the task over, adopting the call again would take it from that one.
+		for !r.check() && errors.Is(o.err, bus.ErrGone) && pause.For(r.ctx, time.Second) {
+			r.runner.log.Debug("cannot read a task yet whose call has gone", "service", r.record.Job.Service)
+		}
 		o = r.adopt()
 	}
 	if !errors.Is(o.err, errMovedOn) && !errors.Is(o.err, bus.ErrDetached) {
@@ -69,25 +72,30 @@ func (r *run) follow(first func() outcome) {
 }
 
 // adopt takes over the task's call, once its instance is there. Time off the bus does not count.
+// If only other edges hear the instance, it leaves the task to them.
 func (r *run) adopt() outcome {
 	const step = 100 * time.Millisecond
-	for waited := time.Duration(0); waited < returnWait; {
+	runner := r.runner
+	for waited := time.Duration(0); ; {
+		instance := runner.workers.instance(r.record)
+		switch {
 		// Interceptors may need the arguments, so a large request is fetched first.
-		if instance := r.runner.workers.instance(r.record); instance != nil {
-			if r.runner.store.loadBody(r.ctx, r.record) == nil {
-				return r.dispatch(instance, true)
-			}
-			if r.record.isOverdue() {
-				return outcome{err: r.record.overdue()}
-			}
-		} else if r.runner.peers.InTouch() {
+		case instance != nil && runner.store.loadBody(r.ctx, r.record) == nil:
+			return r.dispatch(instance, true)
+		case r.record.isOverdue():
+			return outcome{err: r.record.overdue()}
+		case instance != nil || !runner.peers.InTouch():
+		case waited < returnWait:
 			waited += step
+		case runner.workers.isGone(r.record):
+			return outcome{err: errWorkerGone}
+		case runner.peers.Roster.IsHeardElsewhere(r.record.address()):
+			r.edit(func(next *record) { next.Edge = noEdge }) // That stops the run.
 		}
 		if !pause.For(r.ctx, step) {
 			return outcome{err: context.Cause(r.ctx)}
 		}
 	}
-	return outcome{err: errWorkerGone}
 }
 
 // isAttempt reports whether a version of the task still waits for this run's call.
@@ -95,10 +103,10 @@ func (r *run) isAttempt(version *record) bool {
 	return version.Phase == phaseRunning && version.Ticket == r.record.Ticket
 }
 
-// check reads the task, and stops the run if that is no longer its own.
-func (r *run) check() {
+// check reads the task, and stops the run if that is no longer its own. It reports whether the store has answered.
+func (r *run) check() bool {
 	now := time.Now()
-	stored, err := r.runner.store.load(r.ctx, r.id)
+	stored, err := r.runner.store.reload(r.ctx, r.record)
 	if errors.Is(err, errUnknown) {
 		stored, err = &record{}, nil
 	}
@@ -106,6 +114,7 @@ func (r *run) check() {
 		r.checked = now
 		r.update(stored)
 	}
+	return err == nil
 }
 
 // update takes a newer version of the task.
@@ -174,14 +183,19 @@ func (r *run) storeStatus() {
 	if r.status == "" || r.status == r.record.Message {
 		return
 	}
+	r.edit(func(next *record) { next.Message = r.status })
+	r.statusStored = time.Now()
+}
+
+// edit changes the task if it is still this run's, and takes the version that is then stored.
+func (r *run) edit(change func(*record)) {
 	stored, err := r.runner.store.change(r.ctx, r.record, func(next *record) error {
 		if !r.isAttempt(next) || next.Edge != r.runner.peers.Self {
 			return errUnchanged
 		}
-		next.Message = r.status
+		change(next)
 		return nil
 	})
-	r.statusStored = time.Now()
 	if err == nil {
 		r.update(stored)
 	}

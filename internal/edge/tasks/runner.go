@@ -89,7 +89,7 @@ func (r *runner) start(ctx context.Context, task *record) (*record, error) {
 		return nil, err
 	}
 	pinned := pinnedTo(task.request())
-	if pinned != "" && time.Since(r.began) > returnWait && r.workers.service(task.Job.Service).Instance(pinned) == nil {
+	if pinned != "" && time.Since(r.began) > returnWait && r.workers.router.IsGone(bus.Address{Service: task.Job.Service, Instance: pinned}, task.Updated) {
 		return nil, route.Failure(task.Job.Service, errWorkerGone)
 	}
 	instance, err := r.workers.place(ctx, &task.Job, pinned)

@@ -99,14 +99,32 @@ func decode(entry kv.Entry) (*record, error) {
 // load returns a task whose id the fabric itself has stored. It fails with errUnknown only if the task certainly does not exist.
 func (s *store) load(ctx context.Context, id string) (*record, error) { return s.read(ctx, id, nil) }
 
+// reload is load, but never returns a version older than the known one, as a deposed leader of the store might.
+func (s *store) reload(ctx context.Context, known *record) (*record, error) {
+	r, err := s.load(ctx, known.ID)
+	if err == nil && r.revision < known.revision {
+		return nil, errors.New("the store's leader is behind")
+	}
+	return r, err
+}
+
 // lookUp is load for an id that a user or a worker has named. It fails with kv.ErrTooManyMisses if they name many wrong ones.
+// It returns only the latest version, so that a task which has ended never looks unfinished again.
 func (s *store) lookUp(ctx context.Context, id, asker string) (*record, error) {
 	misses, ok := s.misses.Get(asker)
 	if !ok {
 		misses = rate.NewLimiter(missesPerSecond, missBurst)
 		s.misses.Add(asker, misses)
 	}
-	return s.read(ctx, id, misses)
+	for {
+		r, err := s.read(ctx, id, misses)
+		if err != nil || r.Phase.isFinal() {
+			return r, err
+		}
+		if err := s.records.Confirm(ctx, kv.Entry{Key: id, Revision: r.revision}); !errors.Is(err, kv.ErrConflict) {
+			return r, err
+		}
+	}
 }
 
 func (s *store) read(ctx context.Context, id string, misses *rate.Limiter) (*record, error) {
@@ -235,7 +253,7 @@ func (s *store) change(ctx context.Context, r *record, edit func(*record) error)
 		if !errors.Is(err, kv.ErrConflict) {
 			return &next, err
 		}
-		r, err = s.load(ctx, r.ID)
+		r, err = s.reload(ctx, r)
 		if err != nil {
 			return nil, err
 		}

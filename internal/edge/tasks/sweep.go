@@ -19,9 +19,11 @@ import (
 
 const (
 	// sweepInterval is how soon a sweep makes up for lost events and lost writes. One also follows each change among the edges.
-	sweepInterval   = 10 * time.Second
-	maxVisitsAtOnce = 64
-	maxUnclaimed    = 4096
+	sweepInterval = 10 * time.Second
+	// splitSweepInterval applies while the bus is split, since no event from the other side comes.
+	splitSweepInterval = 2 * time.Second
+	maxVisitsAtOnce    = 64
+	maxUnclaimed       = 4096
 
 	pollInterval    = 30 * time.Second
 	collectInterval = time.Minute
@@ -39,6 +41,8 @@ type sweeper struct {
 	methods   *methods
 	unclaimed chan bus.Ref
 
+	// hasLeftOrphans says that the last sweep has found an orphan whose worker this edge does not hear.
+	hasLeftOrphans bool
 	// The index has been searched for expired places in queues up to this revision, as of that time.
 	expiredThrough uint64
 	expiredAt      time.Time
@@ -59,8 +63,11 @@ func (s *sweeper) watchEdges(ctx context.Context) {
 	var known []string
 	var swept time.Time
 	for pause.For(ctx, 250*time.Millisecond) {
-		live := s.peers.Live()
-		if !s.peers.InTouch() || slices.Equal(live, known) && time.Since(swept) < sweepInterval {
+		live, interval := s.peers.Live(), sweepInterval
+		if s.peers.IsSplit() || s.hasLeftOrphans {
+			interval = splitSweepInterval
+		}
+		if !s.peers.InTouch() || slices.Equal(live, known) && time.Since(swept) < interval {
 			continue
 		}
 		if err := errors.Join(s.findQueues(ctx), s.adoptOrphans(ctx, live)); err != nil {
@@ -86,9 +93,12 @@ func (s *sweeper) findQueues(ctx context.Context) error {
 // adoptOrphans takes this edge's share of the running tasks that nobody follows.
 func (s *sweeper) adoptOrphans(ctx context.Context, live []string) error {
 	keys, err := s.store.index.Keys(ctx, kindRunning+".>")
+	s.hasLeftOrphans = false
 	for _, key := range keys {
 		parsed := parseIndexKey(key)
-		isOrphan := parsed.owner == s.peers.Self || !slices.Contains(live, parsed.owner) && s.peers.Owns(parsed.task)
+		isDead := !slices.Contains(live, parsed.owner) && !s.peers.IsHidden(parsed.owner)
+		// One that its edge has left goes to any edge that hears its worker.
+		isOrphan := parsed.owner == s.peers.Self || parsed.owner == noEdge || isDead && s.peers.Owns(parsed.task)
 		if isOrphan && !s.runner.runs.Has(parsed.task, nil) {
 			if failure := s.adopt(ctx, key); failure != nil {
 				err = failure
@@ -103,13 +113,26 @@ func (s *sweeper) adopt(ctx context.Context, key string) error {
 		return nil
 	}
 	r, err := s.store.indexed(ctx, key)
-	if err == nil {
+	if workers := s.runner.workers; err == nil && workers.instance(r) == nil && !workers.isGone(r) {
+		s.hasLeftOrphans = true
+		err = s.offer(ctx, r)
+	} else if err == nil {
 		_, err = s.runner.takeOver(ctx, r, *r, (*run).adopt)
 	}
 	if errors.Is(err, errEarly) || errors.Is(err, errStale) || errors.Is(err, mustWait{}) {
 		return nil
 	}
 	return err
+}
+
+// offer leaves an orphan to all edges, if one of them hears its worker.
+func (s *sweeper) offer(ctx context.Context, r *record) error {
+	if r.Edge == noEdge || !s.peers.Roster.IsHeardElsewhere(r.address()) {
+		return nil
+	}
+	next := *r
+	next.Edge = noEdge
+	return s.store.save(ctx, r, &next)
 }
 
 // endOverdue ends the tasks that have passed their deadline with no edge following them. Their clients

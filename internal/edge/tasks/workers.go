@@ -45,6 +45,9 @@ func (w *workers) instance(r *record) *catalog.Instance {
 	return w.service(r.Job.Service).Instance(r.Ticket.Instance)
 }
 
+// isGone reports whether no edge reaches that instance any more.
+func (w *workers) isGone(r *record) bool { return w.router.IsGone(r.address(), r.Updated) }
+
 // newCall returns a call about a job. It fails unless the rules still allow the job.
 func (w *workers) newCall(j *job, method string, params protocol.Object) (*call.Call, error) {
 	if identity, err := w.rules.Current().Restore(&j.Caller, j.HasKey); err == nil {

@@ -1,0 +1,283 @@
+//go:build unix
+
+package e2e
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weft-mcp/weft/protocol"
+	"github.com/weft-mcp/weft/test/testbed"
+)
+
+func isReady(t *testing.T, e *testbed.Edge) bool {
+	reply := testbed.NewRaw(t, e.URL+"/readyz").Do(http.MethodGet, "")
+	defer reply.Close()
+	return reply.Status == http.StatusOK
+}
+
+// hostOn runs a worker that only knows one node, with a server named "iso" that has a process for each session.
+func hostOn(t *testing.T, node *testbed.Node, name string) *testbed.Process {
+	entry := quirky(t, args{"isolation": "session", "tasks": args{"wait": "optional"}}, "-name", name)
+	return testbed.Join(t, node.URL()).Worker("--servers", testbed.File(t, "mcp.json", serversJSON(t, args{"iso": entry})))
+}
+
+// trail follows an isolated session from call to call.
+type trail struct {
+	t       *testing.T
+	session testbed.Raw
+	// seen has each process that answered and each state_lost, without repeats of a process.
+	seen []string
+}
+
+func newTrail(t *testing.T, e *testbed.Edge) *trail {
+	return &trail{t: t, session: testbed.NewRaw(t, e.URL+"/mcp").As(testbed.Legacy)}
+}
+
+// call reports whether a process has answered.
+func (tr *trail) call(e *testbed.Edge) bool {
+	reply := tr.session.At(e.URL+"/mcp").Call("iso__pid", `{}`)
+	defer reply.Close()
+	result := reply.Response().Result
+	switch reason := result.Object("_meta").Text(protocol.MetaReason); {
+	case reason == string(protocol.StateLost):
+		tr.seen = append(tr.seen, reason)
+	case reason == "" && result != nil:
+		tr.seen = slices.Compact(append(tr.seen, string(result.Get("content"))))
+		return true
+	}
+	return false
+}
+
+func (tr *trail) requireOneProcess() {
+	tr.t.Helper()
+	require.Len(tr.t, tr.seen, 1)
+}
+
+func (tr *trail) requireOneMove() {
+	tr.t.Helper()
+	require.Len(tr.t, tr.seen, 3)
+	require.EqualValues(tr.t, protocol.StateLost, tr.seen[1])
+}
+
+// trailOn returns a session whose process is on that worker.
+func trailOn(t *testing.T, e *testbed.Edge, worker string) (tr *trail) {
+	testbed.Eventually(t, "a session lands on "+worker, func() bool {
+		tr = newTrail(t, e)
+		return tr.session.Call("iso__name", `{}`).Text() == worker
+	})
+	require.True(t, tr.call(e))
+	return tr
+}
+
+func TestEdgesMoveToTheNodeThatReachesBothSidesOfACut(t *testing.T) {
+	t.Parallel()
+	cluster := testbed.NewCluster(t)
+	hostOn(t, cluster[0], "a")
+	hostOn(t, cluster[1], "b")
+	servers := []*recorded{serveFixture(t, testbed.Join(t, cluster[0].URL()), "a"), serveFixture(t, testbed.Join(t, cluster[1].URL()), "b")}
+	var edges []*testbed.Edge
+	for i := range 2 {
+		others := testbed.NewLink(t, cluster[1-i], cluster[2])
+		others.Sever(t)
+		edges = append(edges, testbed.Join(t, cluster[i].URL()+","+others.URL).Edge("--task-after", "100ms"))
+		others.Heal(t)
+	}
+	trails := []*trail{trailOn(t, edges[0], "a"), trailOn(t, edges[1], "b")}
+	// Each edge follows a task on the far side.
+	tasks := testbed.NewTaskClient(t, edges[0].URL+"/mcp")
+	ids := []string{tasks.At(edges[1].URL+"/mcp").StartTask("a__wait", `{"text":"x"}`), tasks.StartTask("b__wait", `{"text":"x"}`)}
+
+	cluster.CutRoute(0, 1)
+	for _, e := range edges {
+		e.Await(`moved to a NATS node that reaches everything.*node=n2`)
+	}
+	for _, e := range edges {
+		assert.True(t, isReady(t, e))
+		assert.NotContains(t, e.Output(), "not ready")
+		for _, tr := range trails {
+			testbed.Eventually(t, "a session is served", func() bool { return tr.call(e) })
+			tr.requireOneProcess()
+		}
+	}
+	for i, name := range []string{"a", "b"} {
+		servers[i].Release("x")
+		assert.Equal(t, name+" finished x", awaitTaskThroughElections(t, tasks, ids[i]))
+		assert.Len(t, servers[i].events, 1, "it started once, and was not cancelled")
+	}
+}
+
+// awaitTaskThroughElections returns a task's result, and overlooks that the store is away now and then.
+func awaitTaskThroughElections(t *testing.T, c testbed.Raw, id string) string {
+	t.Helper()
+	testbed.Eventually(t, "a task ends", func() bool {
+		status := c.Task(protocol.MethodGetTask, id).Response().Result.Text("status")
+		return status != "" && status != "working"
+	})
+	return c.TaskText(id)
+}
+
+// edgesOnEachSide returns two edges, on the first two nodes, that know no other.
+func edgesOnEachSide(t *testing.T, cluster testbed.Cluster) []*testbed.Edge {
+	return []*testbed.Edge{testbed.Join(t, cluster[0].URL()).Edge("--task-after", "100ms"), testbed.Join(t, cluster[1].URL()).Edge("--task-after", "100ms")}
+}
+
+func TestOneSideOfACutStaysReadyAndSessionsMoveThereOnce(t *testing.T) {
+	t.Parallel()
+	cluster := testbed.NewCluster(t)
+	hostOn(t, cluster[0], "a")
+	hostOn(t, cluster[1], "b")
+	edges := edgesOnEachSide(t, cluster)
+	trails := []*trail{trailOn(t, edges[0], "a"), trailOn(t, edges[1], "b")}
+
+	cluster.SeverRoute(t, 0, 1)
+	aside := -1
+	testbed.Eventually(t, "an edge steps aside", func() bool {
+		for i, e := range edges {
+			trails[i].call(e)
+			if !isReady(t, e) {
+				aside = i
+			}
+		}
+		return aside >= 0
+	})
+	ready, stays, moves := edges[1-aside], trails[1-aside], trails[aside]
+	testbed.Eventually(t, "the ready edge serves both sessions", func() bool { return stays.call(ready) && moves.call(ready) })
+	assert.False(t, moves.call(edges[aside]), "its old process is out of use")
+	assert.True(t, isReady(t, ready))
+	assert.NotContains(t, ready.Output(), "not ready")
+
+	cluster.HealRoute(t, 0, 1)
+	for _, e := range edges {
+		testbed.Eventually(t, "each edge serves both sessions", func() bool { return isReady(t, e) && stays.call(e) && moves.call(e) })
+	}
+	stays.requireOneProcess()
+	moves.requireOneMove()
+}
+
+func TestTasksGoOnAtTheEdgeThatReachesTheirWorker(t *testing.T) {
+	t.Parallel()
+	cluster := testbed.NewCluster(t)
+	server := serveFixture(t, testbed.Join(t, cluster[0].URL()), "fx")
+	edges := edgesOnEachSide(t, cluster)
+	near := testbed.NewTaskClient(t, edges[0].URL+"/mcp")
+	far := near.At(edges[1].URL + "/mcp")
+	ids := map[string]string{"near": near.StartTask("fx__wait", `{"text":"near"}`), "far": far.StartTask("fx__wait", `{"text":"far"}`)}
+	asked := testbed.NewRaw(t, edges[0].URL+"/mcp").As(testbed.Legacy)
+	asking := asked.Call("fx__elicit", `{}`)
+	answer := `{"jsonrpc":"2.0","id":` + string(asking.Next().ID) + `,"result":{"action":"accept","content":{"name":"Ada"}}}`
+
+	cluster.CutRoute(0, 1)
+	edges[1].Await("an instance stopped beating")
+	assert.NotEqual(t, http.StatusAccepted, asked.At(edges[1].URL+"/mcp").Post(answer).Status, "an answer is not dropped in silence")
+	assert.Equal(t, http.StatusAccepted, asked.Post(answer).Status)
+	assert.Equal(t, "hello Ada", asking.Text())
+	testbed.Eventually(t, "the far edge steps aside", func() bool { return !isReady(t, edges[1]) })
+	assert.Contains(t, far.At(edges[1].URL+"/readyz").Do(http.MethodGet, "").Body(), `does not reach the service "fx"`)
+	assert.True(t, isReady(t, edges[0]))
+
+	for name, id := range ids {
+		server.Release(name)
+		assert.Equal(t, "fx finished "+name, awaitTaskThroughElections(t, far, id))
+	}
+	assert.Len(t, server.events, 3, "each started once, and none was cancelled")
+	cluster.HealRoute(t, 0, 1)
+	testbed.Eventually(t, "the far edge is ready again", func() bool { return isReady(t, edges[1]) })
+}
+
+func TestFinalTaskStaysFinalWhileItsOldLeaderIsCutOff(t *testing.T) {
+	t.Parallel()
+	cluster := testbed.NewCluster(t)
+	var edges []*testbed.Edge
+	for _, node := range cluster {
+		edges = append(edges, testbed.Join(t, node.URL()).Edge("--task-after", "100ms"))
+	}
+	var leader int
+	testbed.Eventually(t, "the tasks have a leader", func() bool {
+		info, err := streamInfo(t, cluster.URL(), "KV_weft_tasks")
+		if err != nil {
+			return false
+		}
+		leader = slices.Index([]string{"n0", "n1", "n2"}, info.Cluster.Leader)
+		return leader >= 0
+	})
+	next, last := (leader+1)%3, (leader+2)%3
+	server := serveFixture(t, testbed.Join(t, cluster[next].URL()), "fx")
+	c := testbed.NewTaskClient(t, edges[next].URL+"/mcp")
+	testbed.Eventually(t, "the service is listed", func() bool { return strings.Contains(string(c.Request("1", "tools/list", "{}").Result()), "fx__wait") })
+	id := c.StartTask("fx__wait", `{"text":"x"}`)
+	stale := c.At(edges[leader].URL + "/mcp")
+	stale.AwaitTask(id, "working")
+
+	cluster.CutRoute(leader, next)
+	cluster.CutRoute(leader, last)
+	server.Release("x")
+	assert.Equal(t, "fx finished x", awaitTaskThroughElections(t, c, id))
+	assert.ErrorContains(t, stale.Task(protocol.MethodGetTask, id).Response().Err(), "the request needs the task store")
+	testbed.Eventually(t, "the edge on the lone node steps aside", func() bool { return !isReady(t, edges[leader]) })
+	assert.True(t, isReady(t, edges[next]))
+}
+
+func TestWorkersThatComeAndGoLeaveTheEdgesOfAClusterAlone(t *testing.T) {
+	t.Parallel()
+	cluster := testbed.NewCluster(t)
+	first := hostOn(t, cluster[0], "first")
+	edges := edgesOnEachSide(t, cluster)
+	tr := trailOn(t, edges[0], "first")
+	tasks := testbed.NewTaskClient(t, edges[1].URL+"/mcp")
+	id := tasks.StartTask("iso__wait", `{"text":"x"}`)
+	first.Await("started x")
+
+	first.Kill()
+	hostOn(t, cluster[1], "second")
+	testbed.Join(t, cluster[2].URL()).Fixture("brief").Stop(testbed.Patience)
+	assert.Contains(t, string(tasks.AwaitTask(id, "failed")), "its worker stopped")
+	for _, e := range edges {
+		testbed.Eventually(t, "the session is served", func() bool { return tr.call(e) })
+		assert.NotContains(t, e.Output(), "trying other NATS nodes")
+	}
+	tr.requireOneMove()
+}
+
+func TestIsolatedCallersKeepOneProcessWhileTheStoreIsFull(t *testing.T) {
+	t.Parallel()
+	node := testbed.NewNode(t, "")
+	f := testbed.Join(t, node.URL())
+	workers := map[string]*testbed.Process{"a": hostOn(t, node, "a"), "b": hostOn(t, node, "b")}
+	edges := []*testbed.Edge{f.Edge(), f.Edge()}
+	tr, modern := newTrail(t, edges[0]), testbed.NewRaw(t, edges[0].URL+"/mcp").As(testbed.Modern)
+	makeRoom := node.Fill(t)
+	visit := func(edges ...*testbed.Edge) {
+		for _, e := range edges {
+			testbed.Eventually(t, "the session is served", func() bool { return tr.call(e) })
+		}
+	}
+
+	pid := modern.Call("iso__pid", `{}`).Text()
+	require.Regexp(t, `^\d+$`, pid)
+	visit(edges...)
+	hostOn(t, node, "c")
+	edges = append(edges, f.Edge())
+	visit(edges...)
+	tr.requireOneProcess()
+	for _, e := range edges {
+		assert.Equal(t, pid, modern.At(e.URL+"/mcp").Call("iso__pid", `{}`).Text())
+	}
+
+	require.Zero(t, workers[tr.session.Call("iso__name", `{}`).Text()].Stop(testbed.Patience))
+	visit(edges...)
+	tr.requireOneMove()
+
+	makeRoom()
+	testbed.Eventually(t, "the pins are stored", func() bool {
+		info, err := streamInfo(t, node.URL(), "KV_weft_pins")
+		return err == nil && info.State.Msgs == 2
+	})
+	visit(f.Edge())
+	tr.requireOneMove()
+}
