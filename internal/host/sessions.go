@@ -14,7 +14,7 @@ func (p *presence) AwaitSessionEnd(ctx context.Context, session string) bool {
 	defer entry.Remove()
 	<-ended.Done()
 
-	// A task is not cancelled with the session that has started it.
+	// A cancel takes a moment, and does not reach all work that the session has started.
 	isRunning := func(c *call) bool { return c.header.Session == session && c.isActive() }
 	delay := backoff.Delay{Min: 10 * time.Millisecond, Max: 5 * time.Second}
 	for ctx.Err() == nil && p.in.calls.has(isRunning) {

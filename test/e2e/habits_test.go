@@ -7,7 +7,9 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -234,4 +236,82 @@ func TestUnreadableAnswerFailsItsCallAtOnce(t *testing.T) {
 		}
 		assert.Equal(t, "x", client.Text("echo", args{"text": "x"}))
 	}
+}
+
+// Each of these servers works with one of the official clients, or would leave it waiting.
+func TestRemoteServersThatBendTheTransport(t *testing.T) {
+	t.Parallel()
+	bent := func(habit func(http.ResponseWriter, *http.Request, *protocol.Message) bool) args {
+		return args{"url": serveHTTP(t, withHabit(http.NotFoundHandler(), habit)).URL}
+	}
+	// plain is a whole server with one tool, whose habit may answer a call in its place.
+	plain := func(hello string, habit func(http.ResponseWriter, *http.Request, *protocol.Message) bool) args {
+		return bent(func(w http.ResponseWriter, r *http.Request, m *protocol.Message) bool {
+			results := map[string]string{
+				protocol.MethodInitialize: hello, "tools/list": `{"tools":[{"name":"echo","inputSchema":{"type":"object"}}]}`,
+				protocol.MethodCallTool: string(protocol.ToolText("x")),
+			}
+			switch {
+			case r.Method != http.MethodPost || m.IsRequest() && results[m.Method] == "":
+				return false
+			case !m.IsRequest():
+				w.WriteHeader(http.StatusNoContent)
+			case habit == nil || !habit(w, r, m):
+				_, _ = m.Reply(protocol.Object(results[m.Method])).WriteTo(w)
+			}
+			return true
+		})
+	}
+	const hello = `{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"s","version":"1"}}`
+	sse := func(onPost http.HandlerFunc) args {
+		server := newHosted(t)
+		handler := mcp.NewSSEHandler(func(*http.Request) *mcp.Server { return server.Server.Server }, nil)
+		return args{"url": serveHTTP(t, withHabit(handler, func(w http.ResponseWriter, r *http.Request, _ *protocol.Message) bool {
+			isToStream := r.Method == http.MethodPost && r.URL.RawQuery == ""
+			if isToStream {
+				onPost(w, r)
+			}
+			return isToStream
+		})).URL}
+	}
+	var lastSession atomic.Int64
+	entries := args{
+		"undeclared": plain(strings.Replace(hello, `"tools":{}`, "", 1), nil),
+		"old-revision": plain(strings.Replace(hello, "2025-06-18", "2024-10-07", 1), func(_ http.ResponseWriter, r *http.Request, m *protocol.Message) bool {
+			return m.Method != protocol.MethodInitialize && r.Header.Get(protocol.HeaderRevision) != "2024-10-07"
+		}),
+		"new-session-ids": plain(hello, func(w http.ResponseWriter, r *http.Request, m *protocol.Message) bool {
+			w.Header().Set(protocol.HeaderSession, fmt.Sprint(m.Method, lastSession.Add(1)))
+			return m.Method == protocol.MethodCallTool && strings.HasPrefix(r.Header.Get(protocol.HeaderSession), protocol.MethodInitialize)
+		}),
+		"accepted-stream": plain(hello, func(w http.ResponseWriter, _ *http.Request, m *protocol.Message) bool {
+			w.Header().Set("Content-Type", "text/event-stream")
+			w.WriteHeader(http.StatusAccepted)
+			_, _ = io.WriteString(w, "data: ")
+			return false
+		}),
+		"sse-501": sse(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNotImplemented) }),
+		"sse-any-method": sse(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Content-Type", "text/event-stream")
+			_, _ = io.WriteString(w, "event: endpoint\ndata: /messages\n\n")
+			_ = http.NewResponseController(w).Flush()
+			<-r.Context().Done()
+		}),
+	}
+	working := slices.Collect(maps.Keys(entries))
+	entries["new-session-ids"].(args)["isolation"] = "shared"
+	entries["accepts-only"] = plain(hello, func(w http.ResponseWriter, _ *http.Request, m *protocol.Message) bool {
+		if m.Method == protocol.MethodCallTool {
+			w.WriteHeader(http.StatusAccepted)
+		}
+		return m.Method == protocol.MethodCallTool
+	})
+	e, _ := hostAll(t, entries)
+	for _, service := range working {
+		client := clientOf(t, e, service, testbed.Legacy, nil)
+		assert.Contains(t, client.ToolNames(), "echo", service)
+		assert.Equal(t, "x", client.Text("echo", args{"text": "x"}), service)
+	}
+	_, err := clientOf(t, e, "accepts-only", testbed.Legacy, nil).CallTool(testbed.Context(t), &mcp.CallToolParams{Name: "echo"})
+	assert.ErrorContains(t, err, "no JSON-RPC response")
 }

@@ -149,7 +149,21 @@ func (p *Peer) describe(ctx context.Context, call *host.Call, client protocol.Cl
 			return nil, nil, fmt.Errorf("%s: %w", list.Method, err)
 		}
 	}
+	if len(offer) == 1 && p.era() == protocol.Legacy {
+		p.addUndeclaredTools(ctx, call, offer)
+	}
 	return offer, missing, nil
+}
+
+// addUndeclaredTools is for a server that declares no list. It may have tools all the same, which the official clients then show.
+func (p *Peer) addUndeclaredTools(ctx context.Context, call *host.Call, offer bus.Offer) {
+	tools := protocol.Lists[protocol.Tools]
+	result, err := p.listWithin(ctx, true, call, tools, protocol.Object("{}"))
+	if err != nil || string(result.Get(tools.Field)) == "[]" {
+		return
+	}
+	offer[tools.Method] = result
+	offer[protocol.MethodInitialize] = p.hello.With("capabilities", p.hello.Object("capabilities").With(tools.Capability, []byte("{}")))
 }
 
 // listWithin is listAll, which for an optional list ends after otherListsWait.

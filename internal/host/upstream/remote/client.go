@@ -38,6 +38,8 @@ type Client struct {
 	session, revision string
 	// endpoint is where the messages of HTTP+SSE are posted.
 	endpoint string
+	// lacksStandingStream says that nothing can come but in answer to a POST.
+	lacksStandingStream bool
 	// lastAskID counts down, so that it never meets an id of the peer.
 	lastAskID int64
 	// mirrored holds the arguments that a modern call repeats in headers, by tool.
@@ -132,11 +134,13 @@ func (c *Client) send(ctx context.Context, message *protocol.Message, call *host
 	}
 	err := c.deliver(ctx, message, call)
 	failure, _ := errors.AsType[*protocol.Error](err)
+	status, _ := errors.AsType[httpError](err)
 	switch {
 	case failure == nil:
 	case message.Method == protocol.MethodDiscover && failure.Reason == protocol.OutcomeUnknown:
 		return protocol.Errorf(protocol.CodeMethodNotFound, "%v", err) // A legacy server may fail on it in any way.
-	case message.Method == protocol.MethodInitialize && c.server.Transport == Detect && failure.Code == protocol.CodeInvalidRequest:
+	case message.Method == protocol.MethodInitialize && c.server.Transport == Detect &&
+		(failure.Code == protocol.CodeInvalidRequest || status.code >= http.StatusInternalServerError):
 		if second := c.openSSE(ctx, message); second == nil || protocol.AsError(second).Reason == protocol.Unavailable {
 			return second
 		}

@@ -68,5 +68,8 @@ func (c *Client) postToEndpoint(ctx context.Context, endpoint string, message *p
 	case response.StatusCode >= http.StatusMultipleChoices:
 		return c.server.statusError(response.StatusCode, body)
 	}
+	if message.IsRequest() {
+		_ = c.peer.ReceiveData(ctx, body, call) // Some answer here, and not on the stream. Most say only "Accepted".
+	}
 	return nil
 }

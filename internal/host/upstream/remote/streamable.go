@@ -21,12 +21,13 @@ import (
 const (
 	eventStream = "text/event-stream"
 	// lingering is how long a stream may stay open after its response. One that ends leaves its connection for the next call.
-	lingering  = 20 * time.Millisecond
-	maxResumes = 5
-	// standingWait is how long the handshake waits for the standing stream, whose headers some servers hold back.
-	standingWait = 250 * time.Millisecond
-	maxMirrored  = 20_000
+	lingering   = 20 * time.Millisecond
+	maxResumes  = 5
+	maxMirrored = 20_000
 )
+
+// A server expects back the revision that it has named, even one that Weft does not know.
+var revisionDate = regexp.MustCompile(`^\d{4}-\d\d-\d\d$`)
 
 var errResultTooLarge = protocol.Failuref(protocol.TooLarge,
 	"the call ran, but its result is larger than %d MiB; ask for less", protocol.MaxMessageSize>>20)
@@ -88,12 +89,18 @@ func (r *postRequest) post(ctx context.Context) error {
 		return nil
 	case !message.IsRequest():
 		return nil
-	case message.Method == protocol.MethodInitialize:
-		c.mu.Lock()
-		c.session = response.Header.Get(protocol.HeaderSession)
-		c.mu.Unlock()
 	}
+	c.noteSession(message, response.Header.Get(protocol.HeaderSession))
 	return cmp.Or(r.read(ctx, response), r.failure)
+}
+
+// noteSession takes the session's id from the answer to initialize, or a new one for that session from a later answer.
+func (c *Client) noteSession(request *protocol.Message, id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if request.Method == protocol.MethodInitialize || c.session != "" && id != "" {
+		c.session = id
+	}
 }
 
 func (c *Client) headerFor(message *protocol.Message) http.Header {
@@ -159,10 +166,11 @@ func (r *postRequest) read(ctx context.Context, response *http.Response) error {
 	body := bufio.NewReader(response.Body)
 	first, _ := body.Peek(1)
 	isJSON := bytes.ContainsAny(first, "{[")
+	isStream := !isJSON && (strings.HasPrefix(response.Header.Get("Content-Type"), eventStream) || bytes.ContainsAny(first, "dei:"))
 	switch {
-	case response.StatusCode == http.StatusAccepted && !isJSON && r.request.Method != protocol.MethodDiscover && r.request.Method != protocol.MethodInitialize:
-		return nil // The response is to come on the standing stream.
-	case !isJSON && (strings.HasPrefix(response.Header.Get("Content-Type"), eventStream) || bytes.ContainsAny(first, "dei:")):
+	case response.StatusCode == http.StatusAccepted && !isJSON && (!isStream || len(first) == 0) && r.mayAnswerLater():
+		return nil
+	case isStream:
 		return r.follow(ctx, body)
 	}
 	data, err := io.ReadAll(io.LimitReader(body, protocol.MaxMessageSize+1))
@@ -181,9 +189,19 @@ func (r *postRequest) read(ctx context.Context, response *http.Response) error {
 	return nil
 }
 
+// mayAnswerLater reports whether the response can come on the standing stream.
+func (r *postRequest) mayAnswerLater() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.revision != "" && !r.lacksStandingStream
+}
+
 // follow reads a stream until its response, and resumes one that breaks.
 func (r *postRequest) follow(ctx context.Context, body io.Reader) error {
-	take := func(_ string, data []byte) {
+	take := func(name string, data []byte) {
+		if name == "endpoint" {
+			r.answered, r.failure = true, protocol.Errorf(protocol.CodeInvalidRequest, `the server of the entry %q speaks HTTP+SSE; check its "type"`, r.server.Name)
+		}
 		r.take(ctx, data)
 		if r.answered {
 			time.AfterFunc(lingering, r.hangUp)
@@ -243,7 +261,7 @@ func (r *postRequest) note(result protocol.Object) {
 	switch r.request.Method {
 	case protocol.MethodInitialize:
 		if result != nil {
-			r.revision = protocol.Negotiate(result.Text("protocolVersion"))
+			r.revision = cmp.Or(revisionDate.FindString(result.Text("protocolVersion")), protocol.Legacy.Newest())
 		}
 	case tools.Method:
 		for tool := range protocol.Elements(result.Get(tools.Field)) {
@@ -254,58 +272,4 @@ func (r *postRequest) note(result protocol.Object) {
 			}
 		}
 	}
-}
-
-// get reads one GET stream of the session to its end. It returns the status, or 0 if there was none.
-func (c *Client) get(ctx context.Context, call *host.Call, events *eventReader, opened func(), take func(name string, data []byte)) (int, error) {
-	header := c.sessionHeader()
-	header.Set("Accept", eventStream)
-	if events.lastID != "" {
-		header.Set(protocol.HeaderLastEventID, events.lastID)
-	}
-	response, err := c.serverFor(call).Do(ctx, http.MethodGet, c.server.URL.String(), header, nil)
-	opened()
-	if err != nil {
-		return 0, err
-	}
-	defer func() { _ = response.Body.Close() }()
-	switch {
-	case response.StatusCode != http.StatusOK:
-		return response.StatusCode, nil
-	case !strings.HasPrefix(response.Header.Get("Content-Type"), eventStream):
-		return http.StatusMethodNotAllowed, nil
-	}
-	return http.StatusOK, events.read(response.Body, take)
-}
-
-// openStandingStream listens for what a legacy server says outside calls.
-func (c *Client) openStandingStream(ctx context.Context) {
-	ctx, opened := context.WithTimeout(ctx, standingWait)
-	defer opened()
-	c.spawn(func() {
-		var events eventReader
-		take := func(_ string, data []byte) { _ = c.peer.ReceiveData(c.ctx, data, nil) }
-		delay, hasWorked := newResumeDelay(), false
-		for {
-			status, err := c.get(c.ctx, nil, &events, opened, take)
-			c.noteIfDown(c.ctx, err)
-			isUnknown := status == http.StatusNotFound || status == http.StatusBadRequest
-			switch {
-			case status == http.StatusOK:
-				delay.Reset()
-				hasWorked = true
-			case isUnknown && events.lastID != "":
-				events.lastID = "" // It may only have forgotten that event.
-			case isUnknown && hasWorked && c.HasSession():
-				_ = c.lose()
-				return
-			case isUnknown || status == http.StatusMethodNotAllowed:
-				return // It has no such stream.
-			}
-			if !pause.For(c.ctx, max(events.nextWait(&delay), time.Second/2)) {
-				return
-			}
-		}
-	})
-	<-ctx.Done()
 }
