@@ -66,6 +66,10 @@ type Receiver interface {
 	Burst(on bool)
 }
 
+// Reserver is a Receiver that is asked before a message of several frames is put together.
+// While Reserve blocks, the rest of the message stays at the worker. An error ends the call.
+type Reserver interface{ Reserve(size int) error }
+
 // Discard is the Receiver that wants only the response.
 type Discard struct{}
 

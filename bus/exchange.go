@@ -262,6 +262,11 @@ func (x *exchange) isStaleInvoke(message *protocol.Message) bool {
 func (x *exchange) takeData(frame Frame, receiver Receiver) (*protocol.Message, error) {
 	data := frame.Data
 	x.upload = nil
+	if reserver, ok := receiver.(Reserver); ok && frame.More > 0 && x.partial == nil {
+		if err := reserver.Reserve(len(data) + min(frame.More, protocol.MaxMessageSize)); err != nil {
+			return nil, err
+		}
+	}
 	if frame.More > 0 || x.partial != nil {
 		x.partial = frame.appendTo(x.partial)
 		if len(x.partial) > protocol.MaxMessageSize {
@@ -287,7 +292,7 @@ func (x *exchange) takeData(frame Frame, receiver Receiver) (*protocol.Message, 
 	x.mu.Unlock()
 	x.unackedFrames++
 	x.unackedSize += len(frame.Data)
-	if x.unackedFrames >= windowFrames/4 || x.unackedSize >= windowBytes/4 {
+	if x.unackedFrames >= windowFrames/4 || x.unackedSize >= WindowBytes/4 {
 		x.unackedFrames, x.unackedSize = 0, 0
 		x.control(Control{Op: OpAck, Ack: frame.Seq, Pack: true}, nil)
 	}

@@ -55,7 +55,7 @@ func (f Frame) appendTo(partial []byte) []byte {
 // A worker stops sending while this much is unacknowledged.
 const (
 	windowFrames = 256
-	windowBytes  = 512 << 10
+	WindowBytes  = 512 << 10
 )
 
 const headerState, headerSeq, headerMore = "Weft-State", "Weft-Seq", "Weft-More"

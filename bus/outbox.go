@@ -68,7 +68,7 @@ func (o *Outbox) trim(keep int) {
 
 // Next releases one frame, if there is one and the window is open.
 func (o *Outbox) Next() (Frame, bool) {
-	if !o.HasUnsent() || o.sent-o.acked >= windowFrames || o.totalAt(o.sent)-o.totalAt(o.acked) >= windowBytes {
+	if !o.HasUnsent() || o.sent-o.acked >= windowFrames || o.totalAt(o.sent)-o.totalAt(o.acked) >= WindowBytes {
 		return Frame{}, false
 	}
 	frame := o.frames[o.sent-o.dropped]

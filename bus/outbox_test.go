@@ -21,7 +21,7 @@ func TestOutboxDeliversEverythingOnceAndInOrder(t *testing.T) {
 			for packed, ok := box.NextPacked(packSize); ok; packed, ok = box.NextPacked(packSize) {
 				require.LessOrEqual(t, len(packed.Data), chunkSize)
 				require.LessOrEqual(t, box.sent-box.acked, windowFrames)
-				require.LessOrEqual(t, box.totalAt(box.sent)-box.totalAt(box.acked), windowBytes+chunkSize+frameOverhead)
+				require.LessOrEqual(t, box.totalAt(box.sent)-box.totalAt(box.acked), WindowBytes+chunkSize+frameOverhead)
 				if packed.Seq != have+1 || lossy && rapid.Bool().Draw(t, "lost") {
 					continue
 				}

@@ -86,7 +86,7 @@ func (p *Pipe) accept(frame Frame) {
 			return // a repeat, or one beyond a gap that the next poll fills
 		}
 		p.queued += len(frame.Data) + frameOverhead
-		if p.queued > 4*windowBytes {
+		if p.queued > 4*WindowBytes {
 			p.fail("the other end ignored the window")
 			return
 		}
@@ -198,7 +198,7 @@ func (p *Pipe) take() (Frame, bool) {
 	p.queue[0], p.queue = Frame{}, p.queue[1:]
 	cost := len(frame.Data) + frameOverhead
 	p.queued, p.unacked, p.consumed = p.queued-cost, p.unacked+cost, frame.Seq
-	if p.consumed-p.acked >= windowFrames/4 || p.unacked >= windowBytes/4 {
+	if p.consumed-p.acked >= windowFrames/4 || p.unacked >= WindowBytes/4 {
 		p.sendAckLocked()
 	}
 	return frame, true

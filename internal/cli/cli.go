@@ -59,6 +59,7 @@ func Main(name, description string, program Program) int {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
+	heap.Limit(memory.Limit())
 	var background sync.WaitGroup
 	background.Go(func() { heap.HoldFloor(ctx) })
 	err := program.Serve(ctx, log)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/catalog"
+	"github.com/weft-mcp/weft/internal/edge/budget"
 	"github.com/weft-mcp/weft/internal/edge/drift"
 	"github.com/weft-mcp/weft/internal/edge/intercept/connected"
 	"github.com/weft-mcp/weft/internal/edge/intercept/record"
@@ -17,7 +18,6 @@ import (
 	"github.com/weft-mcp/weft/internal/edge/route"
 	"github.com/weft-mcp/weft/internal/edge/subscribe"
 	"github.com/weft-mcp/weft/internal/edge/tasks"
-	"github.com/weft-mcp/weft/internal/edge/transport"
 	"github.com/weft-mcp/weft/internal/policy"
 )
 
@@ -34,7 +34,7 @@ type Edge struct {
 	clients  *connected.Clients
 	tasks    *tasks.Extension
 	chains   chains
-	unread   transport.SharedBudget
+	budget   *budget.Budget
 
 	drain      func()
 	background *background
@@ -70,8 +70,8 @@ func (e *Edge) Clients() *connected.Clients { return e.clients }
 // Tasks lists the stored tasks.
 func (e *Edge) Tasks() *tasks.Extension { return e.tasks }
 
-// WriteBudget counts what all transports have yet to write to their clients.
-func (e *Edge) WriteBudget() *transport.SharedBudget { return &e.unread }
+// Budget counts what clients make the edge hold.
+func (e *Edge) Budget() *budget.Budget { return e.budget }
 
 // StreamCount returns how many standing streams the edge holds.
 func (e *Edge) StreamCount() int { return e.streams.Registry.Len() }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/catalog"
+	"github.com/weft-mcp/weft/internal/edge/budget"
 	"github.com/weft-mcp/weft/internal/edge/call"
 	"github.com/weft-mcp/weft/internal/edge/drift"
 	"github.com/weft-mcp/weft/internal/edge/intercept/connected"
@@ -20,6 +21,7 @@ import (
 	"github.com/weft-mcp/weft/internal/edge/subscribe"
 	"github.com/weft-mcp/weft/internal/edge/tasks"
 	"github.com/weft-mcp/weft/internal/edges"
+	"github.com/weft-mcp/weft/internal/memory"
 	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/internal/policy"
 	"github.com/weft-mcp/weft/internal/throttle"
@@ -78,7 +80,8 @@ func Start(ctx context.Context, conn *bus.Conn, options Options) (_ *Edge, err e
 	if err != nil {
 		return nil, err
 	}
-	e.router = &route.Router{Dispatcher: dispatcher, Catalog: opened.catalog, Sessions: opened.sessions, Pins: opened.pins, Log: conn.Log, Handle: e.Handle}
+	e.budget = budget.New(memory.Limit())
+	e.router = &route.Router{Budget: e.budget, Dispatcher: dispatcher, Catalog: opened.catalog, Sessions: opened.sessions, Pins: opened.pins, Log: conn.Log, Handle: e.Handle}
 	e.router.Roster = peers.Roster
 	e.clients = connected.New()
 	work.run(func(ctx context.Context) { e.clients.Run(ctx, e.router) })

@@ -1,4 +1,4 @@
-// Package heap keeps the garbage collector from dominating a small, busy process.
+// Package heap tunes the garbage collector, so that it neither dominates a small, busy process nor lets garbage pass the program's memory.
 package heap
 
 import (
@@ -21,6 +21,14 @@ const (
 
 var held atomic.Bool
 
+// Limit makes the collector work harder as the program nears its memory. The rest is for what the
+// runtime does not count, such as the program's code and its sockets. GOMEMLIMIT overrides it.
+func Limit(memory int) {
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(int64(memory / 4 * 3))
+	}
+}
+
 // HoldFloor makes the collector wait for 64 MiB of heap, until ctx ends. With a
 // live heap of a few MiB it would otherwise run hundreds of times a second. The
 // floor is never touched, so it is not resident, and when the process falls idle
@@ -32,7 +40,7 @@ func HoldFloor(ctx context.Context) {
 	defer held.Store(false)
 	// If an allocation overlaps memory that was in use before, the runtime clears all of it, which makes it
 	// resident. In small pieces, that happens to few of them.
-	pieces := make([][]byte, floor/piece)
+	pieces := make([][]byte, min(floor, debug.SetMemoryLimit(-1)/16)/piece) // The floor counts toward the limit.
 	for i := range pieces {
 		pieces[i] = make([]byte, piece)
 	}

@@ -19,7 +19,7 @@ import (
 func TestLargeMessagesPassBothWays(t *testing.T) {
 	f := testbed.NewFabric(t)
 	serveFixture(t, f, "fx")
-	c := testbed.NewRaw(t, f.Edge().URL+"/mcp").As(testbed.Legacy)
+	c := testbed.NewRaw(t, f.Edge("--memory", "128MiB").URL+"/mcp").As(testbed.Legacy)
 	for _, size := range []int{256<<10 - 100, 256 << 10, 1 << 20, protocol.MaxMessageSize - 1000} {
 		arguments := `{"text":"` + strings.Repeat("0123456789abcdefg", size/17) + `"}`
 		assert.True(t, arguments == string(c.Call("fx__mirror", arguments).Result().Get("structuredContent")), size)

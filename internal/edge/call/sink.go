@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/internal/share"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -18,6 +19,9 @@ type Sink interface {
 	Idle()
 	// Burst says that messages are about to come back to back or, with false, that they have.
 	Burst(on bool)
+	// Keep takes over the room that was reserved for a large response, in place of any earlier. The lease may be nil.
+	// The sink releases it once its client has read the response.
+	Keep(*share.Lease)
 }
 
 // ErrCannotStream is how Sink.Send says that the client will never see the message.
@@ -43,3 +47,6 @@ func (Discard) Idle() {}
 
 // Burst implements Sink.
 func (Discard) Burst(bool) {}
+
+// Keep implements Sink.
+func (Discard) Keep(lease *share.Lease) { lease.Release() }

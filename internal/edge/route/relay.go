@@ -7,6 +7,7 @@ import (
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/internal/edge/call"
+	"github.com/weft-mcp/weft/internal/share"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -16,6 +17,8 @@ type relay struct {
 	router *Router
 	call   *call.Call
 	inner  innerCalls
+	// reserved is the room for the large message that is arriving, or nil.
+	reserved *share.Lease
 
 	sending sync.Mutex // inner calls share the sink
 }
@@ -39,6 +42,7 @@ func (r *relay) send(eventID string, message *protocol.Message) error {
 }
 
 func (r *relay) Receive(at bus.Ref, message *protocol.Message) {
+	defer r.unreserve()
 	caller := r.call.Caller
 	switch {
 	case message == nil:

@@ -8,8 +8,8 @@ import (
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/catalog"
+	"github.com/weft-mcp/weft/internal/edge/budget"
 	"github.com/weft-mcp/weft/internal/edge/call"
-	"github.com/weft-mcp/weft/internal/share"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -21,10 +21,6 @@ const (
 	// retryInterval is when an instance that refused a call is tried again.
 	retryInterval = 50 * time.Millisecond
 	maxRepeats    = 2
-
-	// maxLargeBytes bounds the large requests that wait for one service, so that a slow one cannot take all the memory.
-	maxLargeBytes = 768 << 20
-	largeRequest  = 256 << 10
 )
 
 // Retry is the interceptor that chooses an instance, and calls the rest of the chain once for each attempt.
@@ -40,11 +36,12 @@ func (r *Router) Retry(next call.Handler) call.Handler {
 
 func (r *Router) retry(ctx context.Context, c *call.Call, attempt call.Handler) (*protocol.Message, error) {
 	service := c.Target.Service
-	if size := len(c.Request.Params); size > largeRequest {
-		if !r.largeRequests.Take(service, size, share.Each(maxLargeBytes)) {
-			return nil, overloaded(service)
+	if len(c.Request.Params) > budget.Large {
+		release, err := r.admitLarge(ctx, c)
+		if err != nil {
+			return nil, err
 		}
-		defer r.largeRequests.Release(service, size)
+		defer release()
 	}
 	history := attempts{call: c, began: time.Now()}
 	for {
@@ -123,12 +120,17 @@ func (a *attempts) await(ctx context.Context, snapshot *catalog.Snapshot, needsG
 	case <-snapshot.Replaced():
 	case <-time.After(retryInterval):
 	case <-ctx.Done():
-		if errors.Is(context.Cause(ctx), call.ErrCancelled) {
-			return call.ErrCancelled
-		}
-		return NoInstance(name, service)
+		return cancelledOr(ctx, NoInstance(name, service))
 	}
 	return nil
+}
+
+// cancelledOr returns the error for a call whose wait has ended before it started.
+func cancelledOr(ctx context.Context, otherwise error) error {
+	if errors.Is(context.Cause(ctx), call.ErrCancelled) {
+		return call.ErrCancelled
+	}
+	return otherwise
 }
 
 // Deadline returns until when a call that began at that time waits for an instance of the service.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/catalog"
+	"github.com/weft-mcp/weft/internal/edge/budget"
 	"github.com/weft-mcp/weft/internal/edge/call"
 	"github.com/weft-mcp/weft/internal/edges"
 	"github.com/weft-mcp/weft/internal/share"
@@ -34,17 +35,19 @@ type Router struct {
 	Sessions   *sessions.Store
 	Roster     *edges.Roster
 	Pins       *sessions.Pins
+	Budget     *budget.Budget
 	Log        *slog.Logger
 	// Handle takes an inner call to the start of the chain, as if a client had sent it.
 	Handle func(context.Context, *call.Caller, *protocol.Message, call.Sink) *protocol.Message
 
-	largeRequests share.Counter[string] // bytes under way, by service
+	largeRequests share.Counter[userAtService] // bytes under way
 }
 
 // Send is the end of the chain. It makes one attempt, at the instance in Route.To.
 func (r *Router) Send(ctx context.Context, c *call.Call) (response *protocol.Message, err error) {
 	receiver := &relay{ctx: ctx, router: r, call: c}
 	defer receiver.inner.end()
+	defer receiver.unreserve()
 	switch {
 	case c.Route.Adopt:
 		response, err = r.Dispatcher.Adopt(ctx, c.Route.To, c.Route.Claim, c.Caller.Audience(), receiver)
@@ -59,6 +62,7 @@ func (r *Router) Send(ctx context.Context, c *call.Call) (response *protocol.Mes
 	if err != nil {
 		return nil, err
 	}
+	receiver.handOver()
 	response.ID = c.Request.ID
 	return response, nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/internal/edge/call"
 	"github.com/weft-mcp/weft/internal/edge/view"
+	"github.com/weft-mcp/weft/internal/share"
 	"github.com/weft-mcp/weft/protocol"
 	"github.com/weft-mcp/weft/sessions"
 )
@@ -19,6 +20,8 @@ const (
 	idleInterval = 5 * time.Second
 	// maxQueued is how far a client may fall behind, in bytes, before its stream is closed.
 	maxQueued = 4 << 20
+	// What is queued beyond ownQueued counts as its user's unread results.
+	ownQueued = 16 << 10
 )
 
 var errTooSlow = protocol.Failuref(protocol.Overloaded, "the client read its stream too slowly; open it again")
@@ -44,6 +47,7 @@ type stream struct {
 	mu       sync.Mutex
 	queue    []notice
 	queued   int
+	lease    *share.Lease // for the queue beyond ownQueued, or nil
 	confirms []func()
 }
 
@@ -74,7 +78,8 @@ func (s *stream) close() {
 	for _, feed := range s.feeds {
 		feed.Close()
 	}
-	_, confirms := s.take()
+	_, lease, confirms := s.take()
+	lease.Release()
 	for _, confirm := range confirms {
 		confirm()
 	}
@@ -83,8 +88,12 @@ func (s *stream) close() {
 func (s *stream) push(n notice) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.queued += n.message.Size()
-	if s.queued > maxQueued {
+	size := n.message.Size()
+	s.queued += size
+	if s.queued > ownQueued && s.lease == nil {
+		s.lease = new(s.streams.Router.Budget.Results.Small.Lease(s.audience.User))
+	}
+	if s.queued > maxQueued || s.lease != nil && !s.lease.Overdraw(size) {
 		s.end(errTooSlow)
 		return
 	}
@@ -107,12 +116,12 @@ func (s *stream) signal() {
 	}
 }
 
-func (s *stream) take() ([]notice, []func()) {
+func (s *stream) take() ([]notice, *share.Lease, []func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	queue, confirms := s.queue, s.confirms
-	s.queue, s.queued, s.confirms = nil, 0, nil
-	return queue, confirms
+	queue, lease, confirms := s.queue, s.lease, s.confirms
+	s.queue, s.queued, s.lease, s.confirms = nil, 0, nil, nil
+	return queue, lease, confirms
 }
 
 // subscriptions returns the resources that a stream must follow, as they are now.
@@ -147,7 +156,8 @@ func (s *stream) run(ctx context.Context, current subscriptions) error {
 
 // catchUp brings the watches and the client up to date, and returns the state of the fabric that it went by.
 func (s *stream) catchUp(ctx context.Context, current subscriptions) (view.Fabric, error) {
-	queue, confirms := s.take()
+	queue, lease, confirms := s.take()
+	defer lease.Release()
 	wanted, sessionErr := current()
 	v, viewErr := s.streams.Resolver.View(s.caller)
 	err := cmp.Or(sessionErr, viewErr)

@@ -8,6 +8,7 @@ import (
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/internal/edge/call"
 	"github.com/weft-mcp/weft/internal/edge/route"
+	"github.com/weft-mcp/weft/internal/share"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -127,4 +128,10 @@ func (h *handover) Idle() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.to.Idle()
+}
+
+func (h *handover) Keep(lease *share.Lease) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.to.Keep(lease)
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/weft-mcp/weft/internal/share"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -25,25 +26,22 @@ func (c *connection) takeBatch(data []byte) {
 		return
 	}
 	var mu sync.Mutex
-	responses, open, held := make([][]byte, len(elements)), len(elements), 0
+	responses, leases, open := make([][]byte, len(elements)), make([]*share.Lease, len(elements)), len(elements)
 	for i, element := range elements {
-		c.take(element, func(response *protocol.Message) {
+		c.take(element, func(response *protocol.Message, lease *share.Lease) {
 			mu.Lock()
 			defer mu.Unlock()
 			if response != nil {
-				responses[i] = response.Append(nil)
-				held += len(responses[i])
-				c.out.backlog.Add(len(responses[i]))
+				responses[i], leases[i] = response.Append(nil), lease
 			}
 			open--
 			if open > 0 {
 				return
 			}
-			c.out.backlog.Add(-held) // Send counts the array.
 			responses = slices.DeleteFunc(responses, func(r []byte) bool { return r == nil })
 			if len(responses) > 0 {
-				_ = c.out.send(c.life, protocol.Array(responses))
+				_ = c.out.send(c.life, queued{data: protocol.Array(responses), parts: leases})
 			}
-		})
+		}, false)
 	}
 }

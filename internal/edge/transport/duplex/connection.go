@@ -14,6 +14,7 @@ import (
 	"github.com/weft-mcp/weft/internal/edge/call"
 	"github.com/weft-mcp/weft/internal/policy"
 	"github.com/weft-mcp/weft/internal/runners"
+	"github.com/weft-mcp/weft/internal/share"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -58,7 +59,7 @@ func newConnection(ctx context.Context, hub *Hub, client Client, link Link) *con
 	}
 	c.life, c.end = context.WithCancelCause(ctx)
 	c.calls, c.endCalls = context.WithCancelCause(c.life)
-	c.out = newOutgoing(c.life, c.end, c.edge)
+	c.out = newOutgoing(c.life, c.end, c.edge.Budget(), client.Identity.User)
 	return c
 }
 
@@ -74,7 +75,7 @@ func (c *connection) run() error {
 	c.runners.Stop(context.WithoutCancel(c.life))
 	c.oneWays.Wait()
 	c.endSession()
-	c.out.backlog.Close()
+	c.out.discard()
 	return cause
 }
 
@@ -156,7 +157,7 @@ func (c *connection) read() error {
 		case protocol.IsArray(data):
 			c.takeBatch(data)
 		default:
-			c.take(data, c.respond)
+			c.take(data, c.respondHeld, true)
 		}
 	}
 }
@@ -173,8 +174,11 @@ func (c *connection) reject(message *protocol.Message, err error) *protocol.Mess
 	return message.Fail(err)
 }
 
-func (c *connection) respond(response *protocol.Message) {
+func (c *connection) respond(response *protocol.Message) { c.respondHeld(response, nil) }
+
+// respondHeld is a responder.
+func (c *connection) respondHeld(response *protocol.Message, lease *share.Lease) {
 	if response != nil {
-		_ = c.out.send(c.life, response.Append(nil)) // It fails only when the connection has ended.
+		_ = c.out.send(c.life, queued{data: response.Append(nil), lease: lease}) // It fails only when the connection has ended.
 	}
 }

@@ -5,9 +5,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weft-mcp/weft/internal/edge"
+	"github.com/weft-mcp/weft/internal/edge/budget"
 	"github.com/weft-mcp/weft/internal/edge/call"
-	"github.com/weft-mcp/weft/internal/edge/transport"
+	"github.com/weft-mcp/weft/internal/share"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -29,43 +29,69 @@ type outgoing struct {
 	life context.Context
 	end  context.CancelCauseFunc
 
-	queue   chan []byte
-	backlog transport.WriteBudget     // bytes in the queue, being written, and with senders that wait
+	budget *budget.Budget
+	user   string
+
+	queue   chan queued
+	backlog atomic.Int64              // bytes in the queue, being written, and with senders that wait
 	writing atomic.Pointer[time.Time] // since when, or nil
 	closing chan struct{}
 	closed  chan struct{}
 }
 
-func newOutgoing(life context.Context, end context.CancelCauseFunc, e *edge.Edge) *outgoing {
+// queued is a message with its room in the edge's budget, which may be nil.
+type queued struct {
+	data  []byte
+	lease *share.Lease
+	parts []*share.Lease // of the responses in a batch
+}
+
+func newOutgoing(life context.Context, end context.CancelCauseFunc, b *budget.Budget, user string) *outgoing {
 	return &outgoing{
-		life: life, end: end, backlog: transport.WriteBudget{Shared: e.WriteBudget()},
-		queue: make(chan []byte, queueLength), closing: make(chan struct{}), closed: make(chan struct{}),
+		life: life, end: end, budget: b, user: user,
+		queue: make(chan queued, queueLength), closing: make(chan struct{}), closed: make(chan struct{}),
 	}
 }
 
-// send queues a message. Ctx must end with the connection.
-func (o *outgoing) send(ctx context.Context, message []byte) error {
-	o.backlog.Add(len(message))
+// send queues a message, and takes over its lease. Ctx must end with the connection.
+func (o *outgoing) send(ctx context.Context, message queued) error {
+	o.backlog.Add(int64(len(message.data)))
 	o.checkBacklog()
 	select {
 	case o.queue <- message:
 		return nil
 	case <-ctx.Done():
-		o.backlog.Add(-len(message))
+		o.forget(message)
 		return context.Cause(ctx)
 	}
 }
 
-// offer is send for a notification or a question, which is refused while the edge has no room for it.
+// offer is send for a notification or a question, which is refused while its user has no room for it.
 func (o *outgoing) offer(ctx context.Context, message *protocol.Message) error {
-	if !o.backlog.HasRoom(message) {
+	lease, ok := o.budget.HoldResult(o.user, message)
+	if !ok {
 		return call.ErrCannotStream
 	}
-	return o.send(ctx, message.Append(nil))
+	return o.send(ctx, queued{data: message.Append(nil), lease: lease})
+}
+
+func (o *outgoing) forget(message queued) {
+	o.backlog.Add(-int64(len(message.data)))
+	message.lease.Release()
+	for _, lease := range message.parts {
+		lease.Release()
+	}
+}
+
+// discard forgets what was never written. Nobody may send any more.
+func (o *outgoing) discard() {
+	for len(o.queue) > 0 {
+		o.forget(<-o.queue)
+	}
 }
 
 func (o *outgoing) checkBacklog() {
-	if since := o.writing.Load(); since != nil && o.backlog.Bytes() > maxBacklog && time.Since(*since) > backlogPatience {
+	if since := o.writing.Load(); since != nil && o.backlog.Load() > maxBacklog && time.Since(*since) > backlogPatience {
 		o.end(errTooSlow)
 	}
 }
@@ -96,15 +122,19 @@ func (o *outgoing) writeTo(link Link) {
 }
 
 // write takes along what else is queued, so that many small messages cost one system call.
-func (o *outgoing) write(link Link, first []byte) error {
-	messages, size := [][]byte{first}, len(first)
+func (o *outgoing) write(link Link, first queued) error {
+	taken := append(make([]queued, 0, queueLength), first)
+	messages, size := [][]byte{first.data}, len(first.data)
 	for size < maxWrite && len(o.queue) > 0 {
 		next := <-o.queue
-		messages, size = append(messages, next), size+len(next)
+		taken, messages, size = append(taken, next), append(messages, next.data), size+len(next.data)
 	}
-	defer o.backlog.Add(-size)
 	o.writing.Store(new(time.Now()))
-	return link.Write(o.life, messages)
+	err := link.Write(o.life, messages)
+	for _, message := range taken {
+		o.forget(message)
+	}
+	return err
 }
 
 // close waits until the queue is written, or the connection has ended.

@@ -51,15 +51,15 @@ func (c *connection) attach(ctx context.Context, s *session) (*call.Caller, erro
 }
 
 // initialize begins a session, in place of any earlier one.
-func (c *connection) initialize(r *request, respond func(*protocol.Message)) {
+func (c *connection) initialize(r *request, respond responder) {
 	caller := c.newCaller()
 	response := c.edge.Handle(r.ctx, caller, r.message, r)
 	if caller.Session == nil {
-		respond(response)
+		respond(response, nil)
 		return
 	}
 	c.endSession()
-	respond(response)
+	respond(response, nil)
 
 	opened := make(chan struct{})
 	s := &session{

@@ -68,11 +68,11 @@ func (t *Transport) holdStream(r *web.Request) {
 }
 
 func (t *Transport) postToStream(r *web.Request, address string) {
-	body, release, ok := r.ReadJSON()
+	body, lease, ok := r.ReadJSON()
 	if !ok {
 		return
 	}
-	defer release()
+	defer lease.Release()
 	if err := t.post(r.Context(), address, senderOf(&r.Caller), body); err != nil {
 		r.Refuse(nil, err)
 		return

@@ -6,17 +6,21 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/weft-mcp/weft/internal/edge/budget"
 	"github.com/weft-mcp/weft/internal/edge/call"
 	"github.com/weft-mcp/weft/internal/edge/transport/web"
+	"github.com/weft-mcp/weft/internal/share"
 	"github.com/weft-mcp/weft/protocol"
 )
 
 // batchReply lets the calls of a batch share one reply. It implements call.Sink.
+// It keeps no reserved room, since a result must not wait for room that only the end of its own batch frees.
 type batchReply struct {
 	call.Discard
 	mu        sync.Mutex
 	out       *reply
 	responses []*protocol.Message // those not yet written, by their place in the batch
+	leases    []*share.Lease      // of those responses
 }
 
 // postBatch runs the messages of a JSON-RPC batch at the same time.
@@ -26,15 +30,27 @@ func (r request) postBatch(body []byte) {
 		r.Refuse(nil, err)
 		return
 	}
+	user, cost := r.Caller.Identity.User, len(elements)*budget.CallBytes
+	if !r.Edge.Budget().Enter(user, cost) {
+		r.Refuse(nil, budget.ErrBusy)
+		return
+	}
+	defer r.Edge.Budget().Leave(user, cost)
 	out, ctx := r.newReply()
 	defer out.close()
-	batch := &batchReply{out: out, responses: make([]*protocol.Message, len(elements))}
+	batch := &batchReply{out: out, responses: make([]*protocol.Message, len(elements)), leases: make([]*share.Lease, len(elements))}
 	var group sync.WaitGroup
 	for i, element := range elements {
-		group.Go(func() { batch.add(i, r.handleElement(ctx, element, batch)) })
+		group.Go(func() {
+			response, lease := r.handleElement(ctx, element, batch)
+			batch.add(i, response, lease)
+		})
 	}
 	group.Wait()
 	batch.finish()
+	for _, lease := range batch.leases {
+		lease.Release()
+	}
 }
 
 func (r request) splitBatch(body []byte) ([][]byte, error) {
@@ -52,7 +68,7 @@ func (r request) splitBatch(body []byte) ([][]byte, error) {
 	return elements, protocol.CheckBatches(revision)
 }
 
-func (r request) handleElement(ctx context.Context, element []byte, batch *batchReply) *protocol.Message {
+func (r request) handleElement(ctx context.Context, element []byte, batch *batchReply) (*protocol.Message, *share.Lease) {
 	message, err := protocol.ParseValid(element)
 	if err == nil && message.Method == protocol.MethodInitialize {
 		err = protocol.Errorf(protocol.CodeInvalidRequest, "initialize cannot be part of a batch")
@@ -60,13 +76,13 @@ func (r request) handleElement(ctx context.Context, element []byte, batch *batch
 	caller := r.Caller
 	if err != nil {
 		r.Edge.Recorder().Reject(&caller, message, err)
-		return message.Fail(err)
+		return message.Fail(err), nil
 	}
 	response := r.Edge.Handle(ctx, &caller, message, batch)
 	if !message.IsRequest() {
-		return nil
+		return nil, nil
 	}
-	return batch.out.hold(message, response)
+	return r.fit(message, response, nil)
 }
 
 func (b *batchReply) Send(_ string, message *protocol.Message) error {
@@ -86,10 +102,10 @@ func (b *batchReply) Idle() {
 	b.flushLocked()
 }
 
-func (b *batchReply) add(i int, response *protocol.Message) {
+func (b *batchReply) add(i int, response *protocol.Message, lease *share.Lease) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.responses[i] = response
+	b.responses[i], b.leases[i] = response, lease
 	b.flushLocked()
 }
 
@@ -99,6 +115,7 @@ func (b *batchReply) flushLocked() {
 		if response != nil && (b.out.streaming || b.out.mustStream) {
 			b.out.respond(response, http.StatusOK)
 			b.responses[i] = nil
+			b.leases[i].Release()
 		}
 	}
 }

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/weft-mcp/weft/internal/edge/call"
-	"github.com/weft-mcp/weft/internal/edge/transport"
 	"github.com/weft-mcp/weft/internal/edge/transport/web"
+	"github.com/weft-mcp/weft/internal/share"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -27,7 +27,7 @@ type reply struct {
 	cancel     context.CancelCauseFunc
 	mayStream  bool
 	mustStream bool
-	unread     transport.WriteBudget
+	unread     *share.Lease // for the response, or nil
 
 	streaming  bool
 	inBurst    bool
@@ -41,7 +41,7 @@ type reply struct {
 // disconnecting, and a legacy one must say so. Close must follow.
 func (r request) newReply() (*reply, context.Context) {
 	accept := strings.Join(r.Header["Accept"], ",")
-	out := &reply{request: r, unread: transport.WriteBudget{Shared: r.Edge.WriteBudget()}, mayStream: strings.Contains(accept, "text/event-stream"), cancel: func(error) {}}
+	out := &reply{request: r, mayStream: strings.Contains(accept, "text/event-stream"), cancel: func(error) {}}
 	out.mustStream = out.mayStream && !strings.Contains(accept, "application/json") && !strings.Contains(accept, "*/*")
 	ctx := r.Context()
 	if r.Caller.Session != nil {
@@ -54,18 +54,27 @@ func (r request) newReply() (*reply, context.Context) {
 
 func (out *reply) close() {
 	out.cancel(nil)
-	out.unread.Close()
+	out.unread.Release()
+}
+
+// Keep implements call.Sink.
+func (out *reply) Keep(lease *share.Lease) {
+	out.unread.Release()
+	out.unread = lease
 }
 
 // hold counts a response until the reply is closed. With no room, it returns a failure in its place.
 func (out *reply) hold(request, response *protocol.Message) *protocol.Message {
+	response, out.unread = out.request.fit(request, response, out.unread)
+	return response
+}
+
+func (r request) fit(request, response *protocol.Message, reserved *share.Lease) (*protocol.Message, *share.Lease) {
 	// All clients ask at once when a list changes, and they share its bytes.
 	if _, isList := protocol.KindListedBy(request.Method); isList {
-		return response
+		return response, reserved
 	}
-	response = out.unread.Fit(request, response)
-	out.unread.Add(response.PayloadSize())
-	return response
+	return r.Edge.Budget().Fit(r.Caller.Identity.User, request, response, reserved)
 }
 
 // Send implements call.Sink.

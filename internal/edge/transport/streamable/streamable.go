@@ -40,11 +40,11 @@ func Serve(incoming *web.Request) {
 }
 
 func (r request) post() {
-	body, release, ok := r.ReadJSON()
+	body, lease, ok := r.ReadJSON()
 	if !ok {
 		return
 	}
-	defer release()
+	defer lease.Release()
 	if protocol.IsArray(body) {
 		r.postBatch(body)
 		return

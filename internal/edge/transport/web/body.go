@@ -2,15 +2,15 @@ package web
 
 import (
 	"errors"
-	"io"
 	"mime"
 
+	"github.com/weft-mcp/weft/internal/share"
 	"github.com/weft-mcp/weft/protocol"
 )
 
-// ReadJSON returns the validated body, and a function that returns its share of
-// the budget. If there is none to return, it has answered the request.
-func (r *Request) ReadJSON() (body []byte, release func(), ok bool) {
+// ReadJSON returns the validated body, and its lease, which may be nil and must be released.
+// If there is no body to return, it has answered the request.
+func (r *Request) ReadJSON() (body []byte, lease *share.Lease, ok bool) {
 	if contentType := r.Header.Get("Content-Type"); contentType != "application/json" {
 		// A page of another origin can POST any other type, or none, with no preflight.
 		if mediaType, _, _ := mime.ParseMediaType(contentType); mediaType != "application/json" && (contentType != "" || r.Header.Get("Origin") != "") {
@@ -18,42 +18,25 @@ func (r *Request) ReadJSON() (body []byte, release func(), ok bool) {
 			return nil, nil, false
 		}
 	}
-	body, release, err := r.readBody()
+	body, lease, err := r.readBody()
 	if err == nil {
 		body, err = protocol.Validate(body)
 	}
 	if err != nil {
-		release()
+		lease.Release()
 		r.Refuse(nil, err)
 		return nil, nil, false
 	}
-	return body, release, true
+	return body, lease, true
 }
 
-// readBody always returns a release that can be called.
-func (r *Request) readBody() (body []byte, release func(), err error) {
-	release = func() {}
+func (r *Request) readBody() ([]byte, *share.Lease, error) {
 	if r.ContentLength > protocol.MaxMessageSize {
-		return nil, release, protocol.ErrTooLarge
+		return nil, nil, protocol.ErrTooLarge
 	}
-	if r.ContentLength >= 0 {
-		release, err = r.Bodies.reserve(r.Context(), r.ContentLength)
-		if err != nil {
-			return nil, release, err
-		}
-		body = make([]byte, r.ContentLength)
-		_, err = io.ReadFull(r.Body, body)
-	} else {
-		body, err = io.ReadAll(io.LimitReader(r.Body, LargeBody+1))
-		if err == nil && len(body) > LargeBody {
-			body, release, err = r.Bodies.ReadRest(r.Context(), body, r.Body)
-		}
+	body, lease, err := r.Reader().Read(r.Context(), r.Body, int(r.ContentLength))
+	if err != nil && !errors.Is(err, ErrBodyBudget) {
+		err = protocol.Errorf(protocol.CodeParse, "cannot read the body: %v", err)
 	}
-	if errors.Is(err, ErrBodyBudget) {
-		return nil, release, err
-	}
-	if err != nil {
-		return nil, release, protocol.Errorf(protocol.CodeParse, "cannot read the body: %v", err)
-	}
-	return body, release, nil
+	return body, lease, err
 }

@@ -1,70 +1,112 @@
 package web
 
 import (
-	"bytes"
 	"context"
 	"io"
+	"net/http"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
+	"github.com/weft-mcp/weft/internal/edge/budget"
+	"github.com/weft-mcp/weft/internal/listen"
+	"github.com/weft-mcp/weft/internal/share"
 	"github.com/weft-mcp/weft/protocol"
 )
 
 const (
-	// LargeBody is the size above which a message counts against the budget.
-	LargeBody = 256 << 10
-	// Large requests take turns, unread, so that a burst of them costs time rather than
-	// memory. A turn ends after turnLength, so that a slow client or service holds up nobody.
-	turnBytes  = 64 << 20
-	turnLength = 3 * time.Second
-	turnWait   = 30 * time.Second
 	// ReadTimeout is how long a client may take to send one message, and so hold its share.
 	ReadTimeout = 2 * time.Minute
-	// maxBodyBytes bounds all large requests, in their turn or past it.
-	maxBodyBytes = 2 << 30
+	// roomWait is how long the rest of a message waits, unread, for its user to have room.
+	roomWait = 30 * time.Second
 )
 
-// ErrBodyBudget refuses a large message for which there is no room.
-var ErrBodyBudget = protocol.Failuref(protocol.Overloaded, "the edge is busy with other large requests; try again shortly")
+// ErrBodyBudget refuses a message for which there is no room.
+var ErrBodyBudget = protocol.Failuref(protocol.Overloaded, "this edge has no room for the request beside your other large ones; try again shortly")
 
-// BodyBudget bounds the memory of large requests.
-type BodyBudget struct{ turns, total *semaphore.Weighted }
-
-// NewBodyBudget returns a budget of that many bytes.
-func NewBodyBudget(total int64) BodyBudget {
-	return BodyBudget{semaphore.NewWeighted(turnBytes), semaphore.NewWeighted(total)}
+// costOf returns about what a request takes while it runs, without its body.
+func costOf(r *http.Request) int {
+	const fieldOverhead = 64
+	size := listen.ConnectionBytes + len(r.RequestURI)
+	for name, values := range r.Header {
+		for _, value := range values {
+			size += len(name) + len(value) + fieldOverhead
+		}
+	}
+	return size
 }
 
-// reserve always returns a release that can be called.
-func (b BodyBudget) reserve(ctx context.Context, size int64) (release func(), err error) {
-	if size <= LargeBody {
-		return func() {}, nil
+type part = [budget.FreeRequest]byte
+
+var freeParts = sync.Pool{New: func() any { return new(part) }}
+
+// Reader reads the messages of one user.
+type Reader struct {
+	Requests budget.Messages
+	User     string
+	// OnSecondPart, if set, is called when a message turns out to need room.
+	OnSecondPart func()
+}
+
+// Read reads a message of a declared size or, if that is negative, of an unknown one. It takes room as the bytes arrive,
+// so that a message costs what it carries. It stops soon after the limit of a message. The lease, which may be nil, must be released.
+func (r Reader) Read(ctx context.Context, from io.Reader, declared int) (message []byte, lease *share.Lease, err error) {
+	if declared >= 0 && declared <= budget.FreeRequest {
+		message = make([]byte, declared)
+		_, err = io.ReadFull(from, message)
+		return message, nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, turnWait)
+	parts := make([]*part, 0, 4)
+	defer func() {
+		for _, p := range parts {
+			freeParts.Put(p)
+		}
+	}()
+	size := 0
+	for size <= protocol.MaxMessageSize && err == nil {
+		if size < len(parts)*budget.FreeRequest {
+			var n int
+			n, err = from.Read(parts[len(parts)-1][size%budget.FreeRequest:])
+			size += n
+			continue
+		}
+		if size > 0 {
+			lease, err = r.grow(ctx, lease, size, declared)
+		}
+		next, _ := freeParts.Get().(*part)
+		parts = append(parts, next)
+	}
+	if err != nil && err != io.EOF { //nolint:errorlint // A reader's own end is io.EOF itself. One that wraps it has failed.
+		lease.Release()
+		return nil, nil, err
+	}
+	message = make([]byte, 0, size)
+	for _, p := range parts {
+		message = append(message, p[:min(len(p), size-len(message))]...)
+	}
+	return message, lease, nil
+}
+
+// grow makes a lease cover one more part than the size so far. A message of unknown size changes pools when it becomes large.
+func (r Reader) grow(ctx context.Context, lease *share.Lease, size, declared int) (*share.Lease, error) {
+	more := budget.FreeRequest
+	if lease == nil && r.OnSecondPart != nil {
+		r.OnSecondPart()
+	}
+	if lease == nil || declared < 0 && size == budget.Large {
+		defer lease.Release()
+		pool := r.Requests.Pool(declared)
+		if declared < 0 {
+			pool = r.Requests.Pool(size + 1)
+		}
+		lease, more = new(pool.Lease(r.User)), size
+	}
+	if lease.TryGrow(more) {
+		return lease, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, roomWait)
 	defer cancel()
-	if b.turns.Acquire(ctx, size) != nil {
-		return func() {}, ErrBodyBudget
+	if lease.Grow(ctx, more) != nil {
+		return lease, ErrBodyBudget
 	}
-	endTurn := sync.OnceFunc(func() { b.turns.Release(size) })
-	if !b.total.TryAcquire(size) {
-		return endTurn, ErrBodyBudget
-	}
-	timer := time.AfterFunc(turnLength, endTurn)
-	return func() {
-		timer.Stop()
-		endTurn()
-		b.total.Release(size)
-	}, nil
-}
-
-// ReadRest reads a message of unknown size, whose head has turned out to be large. It stops one byte past the
-// limit of a message, and always returns a release that can be called.
-func (b BodyBudget) ReadRest(ctx context.Context, head []byte, rest io.Reader) (message []byte, release func(), err error) {
-	release, err = b.reserve(ctx, protocol.MaxMessageSize)
-	if err == nil {
-		message, err = io.ReadAll(io.LimitReader(io.MultiReader(bytes.NewReader(head), rest), protocol.MaxMessageSize+1))
-	}
-	return message, release, err
+	return lease, nil
 }

@@ -17,14 +17,17 @@ type Request struct {
 	W      http.ResponseWriter
 	Edge   *edge.Edge
 	Caller call.Caller
-	// Bodies is the budget that all requests of the port share.
-	Bodies BodyBudget
 
 	server *Server
 }
 
 // ServerContext is for a call that goes on when its client disconnects. It ends, with call.ErrDetached, when the server stops.
 func (r *Request) ServerContext() context.Context { return r.server.calls }
+
+// Reader returns the one for the messages of the request's sender.
+func (r *Request) Reader() Reader {
+	return Reader{Requests: r.Edge.Budget().Requests, User: r.Caller.Identity.User}
+}
 
 // ServeLink serves the request's sender until its connection ends.
 func (r *Request) ServeLink(ctx context.Context, link duplex.Link) {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/weft-mcp/weft/internal/edge"
+	"github.com/weft-mcp/weft/internal/edge/budget"
 	"github.com/weft-mcp/weft/internal/edge/call"
 	"github.com/weft-mcp/weft/internal/edge/transport/duplex"
 	"github.com/weft-mcp/weft/internal/policy"
@@ -39,7 +40,6 @@ type Server struct {
 	mux      *http.ServeMux
 	edge     atomic.Pointer[edge.Edge]
 	hub      atomic.Pointer[duplex.Hub]
-	bodies   BodyBudget
 	stopping atomic.Bool
 
 	// calls is the context of legacy calls, which go on when their client disconnects.
@@ -53,7 +53,7 @@ func New(options Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{options: options, guard: guard, mux: http.NewServeMux(), bodies: NewBodyBudget(maxBodyBytes)}
+	s := &Server{options: options, guard: guard, mux: http.NewServeMux()}
 	s.calls, s.detach = context.WithCancelCause(context.Background())
 	s.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	s.mux.HandleFunc("GET /readyz", s.serveReady)
@@ -107,7 +107,14 @@ func (s *Server) guarded(serve func(*Request)) http.HandlerFunc {
 		if identity == nil {
 			return
 		}
-		serve(&Request{server: s, Bodies: s.bodies, Edge: e, W: w, Request: r, Caller: call.Caller{Identity: identity, Endpoint: endpoint, Header: r.Header}})
+		request := &Request{server: s, Edge: e, W: w, Request: r, Caller: call.Caller{Identity: identity, Endpoint: endpoint, Header: r.Header}}
+		cost := costOf(r)
+		if !e.Budget().Enter(identity.User, cost) {
+			request.Refuse(nil, budget.ErrBusy)
+			return
+		}
+		defer e.Budget().Leave(identity.User, cost)
+		serve(request)
 	})
 }
 

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -36,14 +35,21 @@ func Serve(r *web.Request) {
 	}
 	conn.SetReadLimit(-1) // link has its own.
 	// The HTTP server neither waits for this connection nor closes it; the hub does.
-	r.ServeLink(context.WithoutCancel(r.Context()), &link{conn: conn, bodies: r.Bodies})
+	r.ServeLink(context.WithoutCancel(r.Context()), newLink(conn, r.Reader()))
 }
 
 // link implements duplex.Link.
 type link struct {
 	conn   *websocket.Conn
-	bodies web.BodyBudget
-	head   io.LimitedReader // kept here, which saves an allocation for each message
+	reader web.Reader
+	// timeout runs while a message that holds room is being read.
+	timeout *time.Timer
+}
+
+func newLink(conn *websocket.Conn, reader web.Reader) *link {
+	l := &link{conn: conn, reader: reader}
+	l.reader.OnSecondPart = func() { l.timeout = time.AfterFunc(web.ReadTimeout, func() { _ = conn.CloseNow() }) }
+	return l
 }
 
 func (l *link) Read(ctx context.Context) ([]byte, error) {
@@ -61,20 +67,17 @@ func (l *link) Read(ctx context.Context) ([]byte, error) {
 	return message, nil
 }
 
-// readMessage holds a share of the budget while it reads a large message. From then on the bounds of its connection and its service apply.
+// readMessage holds a share of the budget while it reads a message. From then on its connection counts it.
 func (l *link) readMessage(ctx context.Context) ([]byte, error) {
 	_, reader, err := l.conn.Reader(ctx)
 	if err != nil {
 		return nil, err
 	}
-	l.head = io.LimitedReader{R: reader, N: web.LargeBody + 1}
-	message, err := io.ReadAll(&l.head)
-	if err != nil || len(message) <= web.LargeBody {
-		return message, err
+	message, lease, err := l.reader.Read(ctx, reader, -1)
+	lease.Release()
+	if l.timeout != nil {
+		l.timeout.Stop()
 	}
-	defer time.AfterFunc(web.ReadTimeout, func() { _ = l.conn.CloseNow() }).Stop()
-	message, release, err := l.bodies.ReadRest(ctx, message, reader)
-	release()
 	return message, err
 }
 
