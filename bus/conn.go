@@ -19,6 +19,7 @@ import (
 	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/internal/redact"
 	"github.com/weft-mcp/weft/internal/throttle"
+	"github.com/weft-mcp/weft/internal/trouble"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -32,6 +33,11 @@ type Conn struct {
 	Log *slog.Logger
 	// Journal keeps what Log was told about each service.
 	Journal *journal.Journal
+
+	// StreamSize is the max_bytes of each stream that an edge makes, or 0 for no limit.
+	StreamSize int64
+	// StoreTrouble holds what an edge knows to be wrong with the store.
+	StoreTrouble trouble.Board
 }
 
 // Config says how to reach a bus.

@@ -53,6 +53,10 @@ func partKey(service string, n int) string { return service + "." + strconv.Itoa
 // load returns the stored services. One that is damaged comes back with its workers.
 func (a *archive) load(ctx context.Context) (map[string]*version, error) {
 	keys, err := a.store.Keys(ctx, "*.0")
+	if errors.Is(err, kv.ErrFailing) {
+		a.log.Warn("starting without the stored catalog; each service comes back with its workers", "cause", err)
+		return nil, nil
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -91,7 +91,10 @@ func Open(ctx context.Context, conn *bus.Conn, peers *edges.Group, onChange Chan
 		return nil, err
 	}
 	peers.On(topicSession, s.onEvent)
-	return s, errors.Join(bucket.Open(ctx), s.owners.Open(ctx))
+	if err := bucket.Open(ctx); err != nil {
+		return nil, err
+	}
+	return s, s.owners.Open(ctx)
 }
 
 // Create gives a session its id and stores it.

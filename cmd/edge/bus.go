@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -13,14 +14,17 @@ import (
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/internal/cli"
 	"github.com/weft-mcp/weft/internal/embedded"
+	"github.com/weft-mcp/weft/internal/keeper"
+	"github.com/weft-mcp/weft/internal/kv"
 	"github.com/weft-mcp/weft/internal/policy"
 )
 
 type busFlags struct {
 	cli.Bus
-	BusListen string `group:"Embedded bus (without --nats)" placeholder:"127.0.0.1:4222" help:"Address for workers and other edges."`
-	Data      string `group:"Embedded bus (without --nats)" placeholder:"DIR" help:"Directory of the store. The default is weft/data in the user's configuration directory."`
-	BusConfig string `group:"Embedded bus (without --nats)" placeholder:"FILE" help:"An ordinary nats-server configuration."`
+	StreamSize streamSize `group:"Bus" placeholder:"SIZE" help:"The max_bytes of each stream that the edge makes, such as 256MiB, for a NATS account that requires one. A stream that exists keeps its own."`
+	BusListen  string     `group:"Embedded bus (without --nats)" placeholder:"127.0.0.1:4222" help:"Address for workers and other edges."`
+	Data       string     `group:"Embedded bus (without --nats)" placeholder:"DIR" help:"Directory of the store. The default is weft/data in the user's configuration directory."`
+	BusConfig  string     `group:"Embedded bus (without --nats)" placeholder:"FILE" help:"An ordinary nats-server configuration."`
 }
 
 // joinBus connects to the bus of --nats, or else starts one. Leave must follow.
@@ -34,6 +38,7 @@ func (f *flags) joinBus(ctx context.Context, rules *policy.Live, log *slog.Logge
 		if err != nil {
 			return nil, nil, err
 		}
+		conn.StreamSize = int64(f.StreamSize)
 		return conn, conn.NATS.Close, nil
 	}
 	removeData, err := f.chooseData()
@@ -69,7 +74,15 @@ func (f *flags) joinBus(ctx context.Context, rules *policy.Live, log *slog.Logge
 		}
 		return nil, nil, err
 	}
+	conn.StreamSize = int64(f.StreamSize)
+	stopKeeper, err := keeper.Start(ctx, conn, server.Store())
+	if err != nil {
+		conn.NATS.Close()
+		stop()
+		return nil, nil, err
+	}
 	return conn, func() {
+		stopKeeper()
 		conn.NATS.Close()
 		stop()
 	}, nil
@@ -80,8 +93,8 @@ func (f *flags) chooseData() (remove func(), err error) {
 	switch {
 	case f.Data != "":
 	case f.Stdio:
-		f.Data, err = os.MkdirTemp("", "weft-stdio-")
-		return func() { _ = os.RemoveAll(f.Data) }, err
+		f.Data = filepath.Join(os.TempDir(), "weft-stdio-"+rand.Text()) // The store makes it, once the disk has room.
+		return func() { _ = os.RemoveAll(f.Data) }, nil
 	default:
 		f.Data, err = os.UserConfigDir()
 		f.Data = filepath.Join(f.Data, "weft", "data")
@@ -90,7 +103,10 @@ func (f *flags) chooseData() (remove func(), err error) {
 }
 
 func (f *flags) startBus(ctx context.Context, rules *policy.Live, log *slog.Logger) (*embedded.Server, error) {
-	options := embedded.Options{Listen: f.BusListen, Data: f.Data, ConfigFile: f.BusConfig, AllowAnonymous: f.AllowAnonymous, Log: log}
+	options := embedded.Options{
+		Listen: f.BusListen, Data: f.Data, ConfigFile: f.BusConfig, AllowAnonymous: f.AllowAnonymous, Log: log,
+		Name: kv.KeptPrefix + rand.Text(), BeforeOpen: keeper.BeforeOpen,
+	}
 	if options.Listen == "" && options.ConfigFile == "" && !f.Stdio {
 		options.Listen = embedded.DefaultListen
 	}

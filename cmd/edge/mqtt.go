@@ -64,6 +64,13 @@ func (f *flags) acceptDevices(ctx context.Context, conn *bus.Conn, rules *policy
 		removeData()
 		return nil, fmt.Errorf("%w (see --mqtt-listen)", err)
 	}
+	broker.Store().OnChange(func(problem error) {
+		if problem == nil {
+			conn.StoreTrouble.Clear("mqtt")
+		} else {
+			conn.StoreTrouble.Set("mqtt", fmt.Errorf("the MQTT broker cannot use its disk (%w)", problem))
+		}
+	})
 	running, end := context.WithCancel(context.WithoutCancel(ctx))
 	var group sync.WaitGroup
 	stop = func() {

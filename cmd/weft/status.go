@@ -18,7 +18,8 @@ type status struct{}
 
 func (status) Help() string {
 	return examples("Calls, errors and latencies are those of the last minute, at all edges. It exits with 1 if a service is down\n"+
-		"or an edit of its entry has failed, or if an edge's rules have failed to load or differ from the others'.",
+		"or an edit of its entry has failed, if an edge's rules have failed to load or differ from the others',\n"+
+		"or if the store cannot write or was damaged.",
 		"weft status", "weft status --url https://mcp.example.com --json")
 }
 
@@ -42,7 +43,7 @@ func (status) Run(ctx context.Context, e *edge, out *output) error {
 	return troubleOf(fabric)
 }
 
-// troubleOf names what an operator must act on. An edge is degraded only by its rules.
+// troubleOf names what an operator must act on. An edge is degraded by its rules or its store.
 func troubleOf(fabric api.Status) error {
 	var down, unapplied, troubles []string
 	for _, service := range fabric.Services {

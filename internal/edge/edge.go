@@ -49,6 +49,9 @@ func (e *Edge) Policy() *policy.Policy { return e.rules.Current() }
 // RulesProblem returns why the rules in force may not be those that the operator means, or nil.
 func (e *Edge) RulesProblem() error { return e.drift.Problem() }
 
+// StoreProblem returns what is wrong with the store, or nil. It leaves the edge ready, since most calls need no store, and all edges share it.
+func (e *Edge) StoreProblem() error { return e.conn.StoreTrouble.Err() }
+
 // OthersRules returns what the other edges say of theirs.
 func (e *Edge) OthersRules() []drift.State { return e.drift.Others() }
 

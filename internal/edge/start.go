@@ -3,6 +3,7 @@ package edge
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -21,6 +22,7 @@ import (
 	"github.com/weft-mcp/weft/internal/edge/subscribe"
 	"github.com/weft-mcp/weft/internal/edge/tasks"
 	"github.com/weft-mcp/weft/internal/edges"
+	"github.com/weft-mcp/weft/internal/kv"
 	"github.com/weft-mcp/weft/internal/memory"
 	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/internal/policy"
@@ -165,7 +167,7 @@ func awaitStores(ctx context.Context, conn *bus.Conn, peers *edges.Group, dispat
 	seldom := throttle.Logger(conn.Log, 30*time.Second)
 	for {
 		opened, err := open()
-		if err == nil || ctx.Err() != nil {
+		if err == nil || errors.Is(err, kv.ErrAccount) || ctx.Err() != nil {
 			return opened, cmp.Or(ctx.Err(), err)
 		}
 		seldom.Warn("waiting for JetStream", "cause", err)

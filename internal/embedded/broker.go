@@ -86,7 +86,7 @@ func StartBroker(ctx context.Context, options BrokerOptions) (*Broker, error) {
 		// A starting bridge gets every hello at once.
 		MaxPending: 512 << 20, MaxPayload: 8 << 20, MaxSubs: 64, MaxConn: cmp.Or(options.MaxConnections, 1<<17), CustomClientAuthentication: b,
 		MQTT: server.MQTTOpts{Host: host, Port: port, TLSConfig: options.TLS, TLSTimeout: loginSeconds, AuthTimeout: loginSeconds},
-	}, log)
+	}, log, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -9,13 +9,11 @@ import (
 	"log/slog"
 	"math"
 	"net"
-	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
-	"github.com/gofrs/flock"
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 )
@@ -36,7 +34,12 @@ type Options struct {
 	Users func() Users
 	// AllowAnonymous permits a port beyond loopback that asks for no credentials.
 	AllowAnonymous bool
-	Log            *slog.Logger
+	// Name is the server's, and tells its clients that they can ask for syncs. A server that
+	// ConfigFile names keeps that name, and then syncs every write unless the file says otherwise.
+	Name string
+	// BeforeOpen, if set, is called once, when the store is locked and not yet open.
+	BeforeOpen func(*Store)
+	Log        *slog.Logger
 }
 
 // DefaultListen is where NATS clients look for a server.
@@ -45,7 +48,8 @@ const DefaultListen = "127.0.0.1:4222"
 // Server is a running nats-server.
 type Server struct {
 	nats   *server.Server
-	lock   *flock.Flock
+	store  *Store
+	stop   func()  // ends the store's goroutine, and waits for it
 	logins *logins // nil without Options.Users
 	isOpen bool
 }
@@ -61,7 +65,7 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 		logins = newLogins(options)
 		config.CustomClientAuthentication, config.AuthTimeout = logins, loginSeconds
 	}
-	s, err := run(ctx, "bus", config, options.Log)
+	s, err := run(ctx, "bus", config, options.Log, options.BeforeOpen)
 	if err != nil {
 		return nil, err
 	}
@@ -70,17 +74,24 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 }
 
 // run starts a server, which messages call by that name.
-func run(ctx context.Context, name string, config *server.Options, to *slog.Logger) (*Server, error) {
-	lock, err := lockStore(config.StoreDir)
-	if err != nil {
-		return nil, err
+func run(ctx context.Context, name string, config *server.Options, to *slog.Logger, beforeOpen func(*Store)) (*Server, error) {
+	// By default nats-server keeps to a part of the room that was free at its start, which may have been none.
+	if config.JetStreamMaxStore <= 0 {
+		config.JetStreamMaxStore = 1 << 60
 	}
-	s := &Server{lock: lock}
-	s.nats, err = server.NewServer(config)
+	ns, err := server.NewServer(config)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("configuring the embedded %s: %w", name, err), lock.Unlock())
+		return nil, fmt.Errorf("configuring the embedded %s: %w", name, err)
 	}
-	log := &logger{log: to, name: "embedded " + name, fatal: make(chan error, 1)}
+	store := newStore(config, to.With("of", "embedded "+name), beforeOpen)
+	store.nats = ns
+	noRoom := store.tryDisk()
+	if noRoom != nil && !isOutOfRoom(noRoom) {
+		return nil, errors.Join(noRoom, store.lock.Unlock())
+	}
+	config.JetStream = noRoom == nil // The server would not start if its JetStream did not.
+	s := &Server{nats: ns, store: store, stop: func() {}}
+	log := &logger{log: to, name: "embedded " + name, store: store, fatal: make(chan error, 1)}
 	_, log.hasOwnLogins = config.CustomClientAuthentication.(*logins)
 	s.nats.SetLogger(log, false, false)
 	s.nats.Start()
@@ -94,6 +105,19 @@ func run(ctx context.Context, name string, config *server.Options, to *slog.Logg
 		}
 		s.Stop()
 		return nil, fmt.Errorf("starting the embedded %s: %w", name, err)
+	}
+	if noRoom != nil {
+		store.Fail(noRoom)
+		if store.lock.Locked() {
+			_ = store.open() // What is stored may be readable meanwhile.
+		}
+	}
+	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	running.Go(func() { store.run(life) })
+	s.stop = func() {
+		cancel()
+		running.Wait()
 	}
 	return s, nil
 }
@@ -110,6 +134,11 @@ func configure(options Options) (*server.Options, error) {
 	}
 	config.JetStream, config.NoSigs = true, true
 	config.MaxConn = cmp.Or(config.MaxConn, options.MaxConnections)
+	if config.ServerName == "" {
+		config.ServerName = options.Name
+	} else if config.SyncInterval == 0 {
+		config.SyncAlways = true
+	}
 	if config.StoreDir == "" {
 		config.StoreDir = options.Data
 	}
@@ -137,21 +166,8 @@ func splitAddress(address string) (string, int, error) {
 	return host, cmp.Or(int(number), server.RANDOM_PORT), nil
 }
 
-// lockStore keeps a second server out: nats-server does not, and two would corrupt the store.
-func lockStore(dir string) (*flock.Flock, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, fmt.Errorf("making the data directory: %w", err)
-	}
-	lock := flock.New(filepath.Join(dir, "lock"))
-	locked, err := lock.TryLock()
-	switch {
-	case err != nil:
-		return nil, fmt.Errorf("locking the data directory: %w", err)
-	case !locked:
-		return nil, fmt.Errorf("another edge uses the data directory %s; join its bus with --nats, or choose another --data", dir)
-	}
-	return lock, nil
-}
+// Store returns the server's JetStream.
+func (s *Server) Store() *Store { return s.store }
 
 // URL returns the address for NATS clients in other processes, or "" if it has no port.
 func (s *Server) URL() string {
@@ -181,9 +197,10 @@ func (s *Server) disconnect(matches func(*server.ConnInfo) bool) {
 
 // Stop shuts the server down and waits for it.
 func (s *Server) Stop() {
+	s.stop()
 	s.nats.Shutdown()
 	s.nats.WaitForShutdown()
-	_ = s.lock.Unlock()
+	_ = s.store.lock.Unlock()
 }
 
 // textKey is the attribute of a log line that holds nats-server's own words.
@@ -193,6 +210,7 @@ const textKey = "says"
 type logger struct {
 	log   *slog.Logger
 	name  string
+	store *Store
 	fatal chan error
 	// hasOwnLogins says that type logins reports refusals.
 	hasOwnLogins bool
@@ -212,11 +230,14 @@ func (l *logger) Errorf(format string, args ...any) {
 	if l.hasOwnLogins && strings.Contains(text, server.ErrAuthentication.Error()) {
 		return
 	}
+	l.store.onLog(text)
 	l.log.Error(l.name, textKey, text)
 }
 
 func (l *logger) Warnf(format string, args ...any) {
-	l.log.Warn(l.name, textKey, fmt.Sprintf(format, args...))
+	text := fmt.Sprintf(format, args...)
+	l.store.onLog(text)
+	l.log.Warn(l.name, textKey, text)
 }
 
 func (*logger) Noticef(string, ...any) {}

@@ -72,7 +72,9 @@ func (s *Store) Confirm(ctx context.Context, entry Entry) error {
 }
 
 // IsOutOfOrder reports whether an error says that the store cannot work for now, rather than that it has no leader for a moment.
-func IsOutOfOrder(err error) bool { return errors.Is(err, ErrRefused) }
+func IsOutOfOrder(err error) bool {
+	return errors.Is(err, ErrRefused) || errors.Is(err, ErrFailing) || errors.Is(err, ErrAccount)
+}
 
 // Failure words the error of a store for a client. What says whose store it is. An error that is worded already stays as it is.
 func Failure(what string, err error) error {

@@ -39,7 +39,7 @@ func (s *Store) Previous(ctx context.Context, pattern string, before uint64) (En
 // OldestFirst returns the keys that match a subject pattern and have a value, in the order of their last writes.
 func (s *Store) OldestFirst(ctx context.Context, pattern string) (keys []string, err error) {
 	err = s.retry(ctx, func(ctx context.Context) error {
-		bucket, err := s.js.KeyValue(ctx, s.config.Bucket)
+		bucket, err := s.js.KeyValue(ctx, s.bucket)
 		if err != nil {
 			return err
 		}
@@ -68,7 +68,7 @@ func (s *Store) OldestFirst(ctx context.Context, pattern string) (keys []string,
 // Keys returns the keys that match a subject pattern, tombstones included.
 func (s *Store) Keys(ctx context.Context, pattern string) (keys []string, err error) {
 	err = s.retry(ctx, func(ctx context.Context) error {
-		stream, err := s.js.Stream(ctx, s.stream())
+		stream, err := s.js.Stream(ctx, s.name)
 		if err != nil {
 			return err
 		}

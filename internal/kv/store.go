@@ -2,10 +2,9 @@
 package kv
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"math/rand/v2"
 	"strings"
 	"time"
 
@@ -14,8 +13,6 @@ import (
 	"github.com/segmentio/encoding/json"
 
 	"github.com/weft-mcp/weft/bus"
-	"github.com/weft-mcp/weft/internal/backoff"
-	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -25,20 +22,21 @@ var (
 	ErrConflict = errors.New("the key has changed")
 )
 
-const (
-	// storePatience outlasts the election of a new leader.
-	storePatience  = 8 * time.Second
-	attemptTimeout = 2 * time.Second
-	tombstoneTTL   = time.Minute
-)
+const tombstoneTTL = time.Minute
 
 // Store is a JetStream KV bucket whose reads are never stale. It makes its bucket
 // when that is missing, also after the bus has lost its storage.
 type Store struct {
-	conn   *bus.Conn
-	js     jetstream.JetStream
-	config jetstream.KeyValueConfig
+	*stream
+	bucket string
 }
+
+// Option is a property of a bucket.
+type Option func(*Store)
+
+// Durable is for records that no client can make again. On an embedded bus, no write returns
+// and no read shows it before it is on the disk. Writes that overlap share one sync.
+func Durable(s *Store) { s.isDurable = true }
 
 // Entry is a stored value. An entry with no value is a tombstone.
 type Entry struct {
@@ -50,77 +48,30 @@ type Entry struct {
 
 // New returns the fabric's bucket of that name. With a ttl, a key that is not
 // written for so long disappears.
-func New(c *bus.Conn, name string, ttl time.Duration) (*Store, error) {
+func New(c *bus.Conn, name string, ttl time.Duration, options ...Option) (*Store, error) {
 	js, err := jetstream.New(c.NATS)
-	config := jetstream.KeyValueConfig{Bucket: c.Fabric + "_" + name, TTL: ttl, LimitMarkerTTL: tombstoneTTL}
-	return &Store{conn: c, js: js, config: config}, err
-}
-
-// Open makes sure that the bucket exists, with three replicas where the bus has three nodes.
-func (s *Store) Open(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
-	defer cancel()
-	// A cluster leaves requests unanswered that overlap another edge's for the same bucket.
-	delay := backoff.Delay{Min: 250 * time.Millisecond, Max: storePatience}
-	for {
-		patience := delay.Next()
-		attempt, cancelAttempt := context.WithTimeout(ctx, patience+rand.N(patience))
-		err := s.open(attempt)
-		cancelAttempt()
-		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
-			return err
-		}
+	bucket := c.Fabric + "_" + name
+	s := &Store{bucket: bucket, stream: &stream{conn: c, js: js, name: "KV_" + bucket}}
+	s.create = func(ctx context.Context, with jetstream.StreamConfig) error {
+		_, err := js.CreateKeyValue(ctx, jetstream.KeyValueConfig{
+			Bucket: bucket, TTL: ttl, LimitMarkerTTL: tombstoneTTL, Replicas: with.Replicas, MaxBytes: with.MaxBytes, Metadata: with.Metadata,
+		})
+		return err
 	}
-}
-
-func (s *Store) open(ctx context.Context) error {
-	config := s.config
-	config.Replicas = 3
-	_, err := s.js.CreateOrUpdateKeyValue(ctx, config)
-	if _, refused := errors.AsType[*jetstream.APIError](err); refused {
-		// Fewer nodes, or fewer that are up. A bucket that exists keeps its replicas.
-		if _, err = s.js.KeyValue(ctx, config.Bucket); errors.Is(err, jetstream.ErrBucketNotFound) {
-			_, err = s.js.CreateKeyValue(ctx, s.config)
+	s.complete = func(config *jetstream.StreamConfig) bool {
+		if config.AllowMsgTTL && config.SubjectDeleteMarkerTTL > 0 {
+			return false
 		}
+		config.AllowMsgTTL, config.SubjectDeleteMarkerTTL, config.MaxAge = true, tombstoneTTL, cmp.Or(config.MaxAge, ttl)
+		return true
 	}
-	if err != nil {
-		return fmt.Errorf("opening the bucket %s (the bus needs JetStream and nats-server 2.11 or later): %w", config.Bucket, err)
+	for _, apply := range options {
+		apply(s)
 	}
-	return nil
+	return s, err
 }
 
-func (s *Store) subject(key string) string { return "$KV." + s.config.Bucket + "." + key }
-func (s *Store) stream() string            { return "KV_" + s.config.Bucket }
-
-// retry repeats an operation until the store answers it.
-func (s *Store) retry(ctx context.Context, operation func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
-	defer cancel()
-	for {
-		attempt, cancelAttempt := context.WithTimeout(ctx, attemptTimeout)
-		err := operation(attempt)
-		cancelAttempt()
-		if err == nil || errors.Is(err, ErrNotFound) || errors.Is(err, ErrConflict) {
-			return err
-		}
-		if errors.Is(err, jetstream.ErrStreamNotFound) || errors.Is(err, jetstream.ErrNoStreamResponse) {
-			if openErr := s.Open(ctx); openErr != nil {
-				err = openErr
-			}
-		} else if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && !isTemporary(refusal) {
-			return fmt.Errorf("%w: %s", ErrRefused, refusal.Description)
-		}
-		if !pause.For(ctx, 100*time.Millisecond) {
-			return fmt.Errorf("the store does not answer: %w", err)
-		}
-	}
-}
-
-// isTemporary reports whether an error comes from an election or a restart.
-func isTemporary(err *jetstream.APIError) bool {
-	const temporarilyUnavailable, notLeader, streamOffline = 10008, 10009, 10118
-	return err.ErrorCode == temporarilyUnavailable || err.ErrorCode == notLeader || err.ErrorCode == streamOffline
-}
+func (s *Store) subject(key string) string { return "$KV." + s.bucket + "." + key }
 
 // Read returns a key's entry from the stream's leader; KeyValue.Get may ask a
 // replica that lags. A leader that was just deposed can still be wrong about
@@ -131,7 +82,7 @@ func (s *Store) Read(ctx context.Context, key string) (Entry, error) {
 
 func (s *Store) read(ctx context.Context, request protocol.Object) (entry Entry, err error) {
 	err = s.retry(ctx, func(ctx context.Context) error {
-		msg, err := s.askLeader(ctx, "$JS.API.STREAM.MSG.GET."+s.stream(), request)
+		msg, err := s.askLeader(ctx, "$JS.API.STREAM.MSG.GET."+s.name, request)
 		if err != nil {
 			return err
 		}
@@ -156,7 +107,10 @@ func (s *Store) read(ctx context.Context, request protocol.Object) (entry Entry,
 			return response.Error
 		}
 	})
-	return entry, err
+	if err != nil {
+		return entry, err
+	}
+	return entry, s.syncRead(ctx, entry.Revision)
 }
 
 // Write sets a key if it is still at that revision, where 0 means that it has no
@@ -188,6 +142,10 @@ func (s *Store) write(ctx context.Context, key string, value []byte, options ...
 		msg.Header = nats.Header{"KV-Operation": {"DEL"}}
 		options = append(options, jetstream.WithMsgTTL(tombstoneTTL))
 	}
+	if err := s.checkWritable(ctx); err != nil {
+		return 0, err
+	}
+	defer func() { s.noteWrite(ctx, err) }()
 	err = s.retry(ctx, func(ctx context.Context) error {
 		ack, err := s.js.PublishMsg(ctx, msg, append(options, jetstream.WithRetryAttempts(0))...)
 		const wrongSequence, concurrentWrite = jetstream.JSErrCodeStreamWrongLastSequence, 10164
@@ -199,5 +157,8 @@ func (s *Store) write(ctx context.Context, key string, value []byte, options ...
 		}
 		return err
 	})
-	return revision, err
+	if err != nil {
+		return 0, err
+	}
+	return revision, s.sync(ctx, revision)
 }

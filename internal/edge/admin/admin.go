@@ -8,6 +8,7 @@ package admin
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"time"
 
@@ -114,7 +115,7 @@ func (a *Admin) report(leaving bool) {
 	case err != nil:
 		self.Health = api.Health{State: api.Down, Why: err.Error()}
 	default:
-		self.Health = rulesHealth(a.edge.RulesProblem())
+		self.Health = healthWith(a.edge.RulesProblem(), a.edge.StoreProblem())
 	}
 	for _, part := range a.recorder.flush() {
 		part.Edge, part.Leaving = self, leaving
@@ -123,9 +124,9 @@ func (a *Admin) report(leaving bool) {
 	}
 }
 
-func rulesHealth(problem error) api.Health {
-	if problem != nil {
-		return api.Health{State: api.Degraded, Why: redact.Cut(problem.Error(), maxText)}
+func healthWith(problems ...error) api.Health {
+	if all := errors.Join(problems...); all != nil {
+		return api.Health{State: api.Degraded, Why: redact.Cut(strings.ReplaceAll(all.Error(), "\n", "; "), maxText)}
 	}
 	return api.Health{State: api.Up}
 }

@@ -39,7 +39,7 @@ var (
 // store holds the tasks. Every change passes save, which keeps the index, the quotas, the other edges and the observers up to date.
 type store struct {
 	records, index *kv.Store
-	blobs          *blobs
+	blobs          *kv.Objects // the large bodies, each named <task>.<write>
 	quotas         *quotas
 	peers          *edges.Group
 	observe        call.Observer
@@ -55,11 +55,11 @@ func newStore(edge Edge, keep time.Duration) (s *store, err error) {
 		peers: edge.Peers, observe: edge.Observe, keep: keep,
 		misses: recent.NewLocked[string, *rate.Limiter](16_384), unconfirmed: recent.NewLocked[string, func()](256),
 	}
-	s.records, err = kv.New(edge.Conn, "tasks", 0)
+	s.records, err = kv.New(edge.Conn, "tasks", 0, kv.Durable)
 	if err != nil {
 		return nil, err
 	}
-	s.index, err = kv.New(edge.Conn, "task_index", 0)
+	s.index, err = kv.New(edge.Conn, "task_index", 0, kv.Durable)
 	if err != nil {
 		return nil, err
 	}
@@ -67,14 +67,13 @@ func newStore(edge Edge, keep time.Duration) (s *store, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s.blobs, err = newBlobs(edge.Conn)
+	s.blobs, err = kv.NewObjects(edge.Conn, "task_data", maxLife)
 	return s, err
 }
 
 // open makes the buckets now, since one that is made while a node is down has only one replica. Each is tried again when it is used.
 func (s *store) open(ctx context.Context) {
-	_ = errors.Join(s.index.Open(ctx), s.records.Open(ctx), s.quotas.store.Open(ctx))
-	_, _ = s.blobs.open(ctx)
+	_ = errors.Join(s.index.Open(ctx), s.records.Open(ctx), s.quotas.store.Open(ctx), s.blobs.Open(ctx))
 }
 
 func decode(entry kv.Entry) (*record, error) {
@@ -148,7 +147,7 @@ func (s *store) read(ctx context.Context, id string, misses *rate.Limiter) (*rec
 // loadBody fetches the record's body, if that is only in the object store.
 func (s *store) loadBody(ctx context.Context, r *record) (err error) {
 	if r.body == nil && r.Blob != "" {
-		r.body, err = s.blobs.get(ctx, r.Blob)
+		r.body, err = s.blobs.Get(ctx, r.Blob)
 	}
 	return err
 }
@@ -169,7 +168,7 @@ func (s *store) save(ctx context.Context, old, next *record) error {
 	next.Write = bus.NewID()
 	if next.Blob == "" && len(next.body) > maxInline {
 		name := next.ID + "." + next.Write
-		if err := s.blobs.put(ctx, name, next.body); err != nil {
+		if err := s.blobs.Put(ctx, name, next.body); err != nil {
 			return err
 		}
 		next.Blob = name
@@ -263,7 +262,7 @@ func (s *store) change(ctx context.Context, r *record, edit func(*record) error)
 
 // collectBlobs deletes the bodies, written before that time, that no task has any more. What it misses goes in a later round.
 func (s *store) collectBlobs(ctx context.Context, before time.Time) {
-	bucket, err := s.blobs.js.ObjectStore(ctx, s.blobs.config.Bucket)
+	bucket, err := s.blobs.Bucket(ctx)
 	if err != nil {
 		return
 	}

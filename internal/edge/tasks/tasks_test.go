@@ -246,7 +246,7 @@ func TestLargeBodiesGoOnceNoTaskHasThem(t *testing.T) {
 	expired := *done
 	expired.Expires = time.Now()
 	require.NoError(t, x.store.save(ctx, done, &expired))
-	store, err := x.store.blobs.open(ctx)
+	store, err := x.store.blobs.Bucket(ctx)
 	require.NoError(t, err)
 	stored := func() (names []string) {
 		objects, err := store.List(ctx)

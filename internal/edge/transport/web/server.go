@@ -81,6 +81,10 @@ func (s *Server) serveReady(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		return
 	}
+	if s.edge.Load().StoreProblem() != nil { // Anyone may ask, so the details are for "weft status".
+		_, _ = fmt.Fprintln(w, `degraded: the store has a problem, which "weft status" names; calls that need no store are served`)
+		return
+	}
 	_, _ = fmt.Fprintln(w, "ready")
 }
 
