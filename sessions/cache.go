@@ -121,3 +121,15 @@ func (s *Store) Run(ctx context.Context) {
 		}
 	}
 }
+
+// weighCached counts a large session as several. Those that have ended are nobody's, and so have one share together.
+func weighCached(_ string, entry *cached) (user string, size int) {
+	if entry.session == nil {
+		return "", 1
+	}
+	bytes := len(entry.session.Info) + len(entry.session.Capabilities)
+	for _, subscription := range entry.session.Subscriptions {
+		bytes += len(subscription.URI)
+	}
+	return entry.session.User, 1 + bytes>>10
+}

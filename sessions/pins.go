@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/segmentio/encoding/json"
 	"golang.org/x/sync/singleflight"
 
@@ -25,7 +24,7 @@ type Pins struct {
 	bucket   *kv.Store
 	sessions *Store
 	edges    *edges.Group
-	cache    *lru.Cache[pinKey, *cachedPin]
+	cache    *recent.Shared[pinKey, *cachedPin]
 	unstored *unstored
 	reading  singleflight.Group
 	recheck  chan pinKey
@@ -54,6 +53,8 @@ type pinKey struct {
 	bus.Audience
 }
 
+func weighPin(key pinKey, _ *cachedPin) (user string, size int) { return key.User, 1 }
+
 func (k pinKey) inStore() string { return k.Service + "." + protocol.Digest(protocol.Marshal(k)) }
 
 type pinRecord struct {
@@ -75,7 +76,7 @@ func OpenPins(ctx context.Context, conn *bus.Conn, peers *edges.Group, sessions 
 	if err != nil {
 		return nil, err
 	}
-	p := &Pins{bucket: bucket, sessions: sessions, edges: peers, cache: recent.NewLocked[pinKey, *cachedPin](cacheSize), recheck: make(chan pinKey, 4096)}
+	p := &Pins{bucket: bucket, sessions: sessions, edges: peers, cache: recent.NewShared(cacheSize, weighPin), recheck: make(chan pinKey, 4096)}
 	p.unstored = newUnstored(peers, func(n note) { p.cache.Remove(n.pinKey) })
 	peers.On(topicPin, func(moved []byte, done func()) {
 		var key pinKey

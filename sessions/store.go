@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"golang.org/x/sync/singleflight"
 	"golang.org/x/time/rate"
 
@@ -56,7 +55,7 @@ type Store struct {
 	recording singleflight.Group
 
 	mu         sync.Mutex
-	cache      *simplelru.LRU[string, *cached]
+	cache      *recent.Shared[string, *cached]
 	stallUntil time.Time
 }
 
@@ -84,7 +83,7 @@ func Open(ctx context.Context, conn *bus.Conn, peers *edges.Group, onChange Chan
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{bucket: bucket, edges: peers, onChange: onChange, recheck: make(chan string, 4096), cache: recent.New[string, *cached](cacheSize)}
+	s := &Store{bucket: bucket, edges: peers, onChange: onChange, recheck: make(chan string, 4096), cache: recent.NewShared(cacheSize, weighCached)}
 	s.misses = rate.NewLimiter(missesPerSecond, missBurst)
 	s.owners, err = kv.New(conn, "owners", maxIdle)
 	if err != nil {

@@ -3,6 +3,7 @@ package recent
 import (
 	"container/list"
 	"math"
+	"sync"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
@@ -10,16 +11,18 @@ import (
 )
 
 // Shared is a cache that no one user can flush. When it is full, a user who is beyond its share gives up its
-// own oldest entry, and only for the others does the least recently used one go. Its owner must guard it.
+// own oldest entry, and only for the others does the least recently used one go. It is safe for concurrent use.
 type Shared[K comparable, V any] struct {
-	// OnEvict, if set, hears of each entry that gives way to another.
+	// OnEvict, if set, hears of each entry that has given way, before Add returns.
 	OnEvict func(K, V)
 
 	capacity int
 	weigh    func(K, V) (user string, size int)
-	entries  *simplelru.LRU[K, sharedEntry[V]]
-	owners   map[string]*owner
-	total    int
+
+	mu      sync.Mutex
+	entries *simplelru.LRU[K, sharedEntry[V]]
+	owners  map[string]*owner
+	total   int
 }
 
 type sharedEntry[V any] struct {
@@ -51,6 +54,20 @@ func NewShared[K comparable, V any](capacity int, weigh func(K, V) (user string,
 
 // Add enters or replaces a value.
 func (c *Shared[K, V]) Add(key K, value V) {
+	for _, evicted := range c.add(key, value) {
+		c.OnEvict(evicted.key, evicted.value)
+	}
+}
+
+type pair[K, V any] struct {
+	key   K
+	value V
+}
+
+// add returns what OnEvict must hear of.
+func (c *Shared[K, V]) add(key K, value V) (evicted []pair[K, V]) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	c.entries.Remove(key)
 	user, size := c.weigh(key, value)
 	own := c.owners[user]
@@ -69,28 +86,45 @@ func (c *Shared[K, V]) Add(key K, value V) {
 		entry, _ := c.entries.Peek(victim)
 		c.entries.Remove(victim)
 		if c.OnEvict != nil {
-			c.OnEvict(victim, entry.value)
+			evicted = append(evicted, pair[K, V]{victim, entry.value})
 		}
 	}
+	return evicted
 }
 
 // Get returns a value, and counts that as a use.
 func (c *Shared[K, V]) Get(key K) (V, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	entry, ok := c.entries.Get(key)
 	return entry.value, ok
 }
 
 // Peek is Get that counts as no use.
 func (c *Shared[K, V]) Peek(key K) (V, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	entry, ok := c.entries.Peek(key)
 	return entry.value, ok
 }
 
-// Remove reports whether the key was there.
-func (c *Shared[K, V]) Remove(key K) bool { return c.entries.Remove(key) }
+// Remove takes an entry out, if it is there.
+func (c *Shared[K, V]) Remove(key K) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.entries.Remove(key)
+}
 
 // Keys returns the least recently used first.
-func (c *Shared[K, V]) Keys() []K { return c.entries.Keys() }
+func (c *Shared[K, V]) Keys() []K {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.entries.Keys()
+}
 
-// Purge removes every entry.
-func (c *Shared[K, V]) Purge() { c.entries.Purge() }
+// Len returns the number of entries.
+func (c *Shared[K, V]) Len() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.entries.Len()
+}

@@ -42,7 +42,6 @@ func TestASharedCacheCountsWhatItHolds(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"add":    func(t *rapid.T) { cache.Add(key(), rapid.IntRange(1, 25).Draw(t, "size")) },
 			"remove": func(*rapid.T) { cache.Remove(key()) },
-			"purge":  func(*rapid.T) { cache.Purge() },
 			"": func(t *rapid.T) {
 				total, users := 0, map[string]bool{}
 				for _, key := range cache.Keys() {

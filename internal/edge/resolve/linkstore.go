@@ -33,7 +33,7 @@ const (
 type links struct {
 	store  *kv.Store
 	peers  *edges.Group
-	cached *lru.Cache[string, link]
+	cached *recent.Shared[string, link]
 	writes *lru.Cache[string, *rate.Limiter] // by user
 }
 
@@ -41,11 +41,13 @@ type link struct {
 	Format int      `json:"v"`
 	Givers []string `json:"services"`
 
+	user    string
 	written time.Time
 }
 
 type linkEvent struct {
-	Key string `json:"key"`
+	Key  string `json:"key"`
+	User string `json:"user"`
 	link
 }
 
@@ -56,13 +58,14 @@ func newLinks(conn *bus.Conn, peers *edges.Group) (*links, error) {
 	store, err := kv.New(conn, "links", keepLink)
 	l := &links{
 		store: store, peers: peers,
-		cached: recent.NewLocked[string, link](maxCachedLinks), writes: recent.NewLocked[string, *rate.Limiter](maxCachedLinks),
+		cached: recent.NewShared(maxCachedLinks, func(_ string, known link) (string, int) { return known.user, 1 }),
+		writes: recent.NewLocked[string, *rate.Limiter](maxCachedLinks),
 	}
 	peers.On(topicLink, func(data []byte, done func()) {
 		defer done()
 		var event linkEvent
 		if json.Unmarshal(data, &event) == nil {
-			event.written = time.Now()
+			event.user, event.written = event.User, time.Now()
 			l.cached.Add(event.Key, event.link)
 		}
 	})
@@ -79,7 +82,7 @@ func (l *links) givers(ctx context.Context, user, uri string) []string {
 	}
 	ctx, cancel := context.WithTimeout(ctx, linkTimeout)
 	defer cancel()
-	known, _ := l.read(ctx, key)
+	known, _ := l.read(ctx, user, key)
 	return known.Givers
 }
 
@@ -95,10 +98,10 @@ func (l *links) cachedGivers(user, uri string) []string {
 }
 
 // read returns the zero link if there is none, or the store does not answer.
-func (l *links) read(ctx context.Context, key string) (known link, revision uint64) {
+func (l *links) read(ctx context.Context, user, key string) (known link, revision uint64) {
 	entry, err := l.store.Read(ctx, key)
 	if err == nil && json.Unmarshal(entry.Value, &known) == nil {
-		known.written = entry.Written
+		known.user, known.written = user, entry.Written
 		l.cached.Add(key, known)
 	}
 	return known, entry.Revision
@@ -121,12 +124,12 @@ func (l *links) note(ctx context.Context, user, uri, service string, mayShare bo
 		return false
 	}
 	var known link
-	for revision := uint64(0); !isSettled(known); known, revision = l.read(ctx, key) {
+	for revision := uint64(0); !isSettled(known); known, revision = l.read(ctx, user, key) {
 		givers := slices.Compact(slices.Sorted(slices.Values(append(slices.Clip(known.Givers), service))))
 		next := link{Format: linkFormatVersion, Givers: givers}
 		_, err := l.store.Write(ctx, key, protocol.Marshal(next), revision)
 		if err == nil {
-			l.peers.Announce(topicLink, protocol.Marshal(linkEvent{key, next}))
+			l.peers.Announce(topicLink, protocol.Marshal(linkEvent{key, user, next}))
 		}
 		if !errors.Is(err, kv.ErrConflict) {
 			return err == nil

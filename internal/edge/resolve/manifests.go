@@ -49,7 +49,7 @@ type callerManifests struct {
 	router *route.Router
 
 	mu       sync.Mutex
-	byCaller *simplelru.LRU[callerKey, cachedManifest]
+	byCaller *recent.Shared[callerKey, cachedManifest]
 	// byDigest lets callers with equal lists share one copy.
 	byDigest *simplelru.LRU[string, *catalog.Manifest]
 	drops    uint64
@@ -76,8 +76,10 @@ func (c cachedManifest) isCurrent(service *catalog.Service) bool {
 
 func newCallerManifests(router *route.Router) *callerManifests {
 	return &callerManifests{
-		router:   router,
-		byCaller: recent.New[callerKey, cachedManifest](maxCallerManifests),
+		router: router,
+		byCaller: recent.NewShared(maxCallerManifests, func(key callerKey, _ cachedManifest) (string, int) {
+			return key.User, 1 + len(key.capabilities)>>10
+		}),
 		byDigest: recent.New[string, *catalog.Manifest](256),
 	}
 }

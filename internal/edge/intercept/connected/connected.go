@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"github.com/segmentio/encoding/json"
 
 	"github.com/weft-mcp/weft/bus"
@@ -36,7 +35,7 @@ type Clients struct {
 	mu sync.Mutex
 	// open counts requests, streams and connections, each of which has its own bound.
 	open     map[bus.Audience]int
-	lastSeen *simplelru.LRU[bus.Audience, time.Time]
+	lastSeen *recent.Shared[bus.Audience, time.Time]
 }
 
 type answer struct {
@@ -47,8 +46,9 @@ type answer struct {
 // New returns an empty set. Run sends its answers.
 func New() *Clients {
 	return &Clients{
-		answers: make(chan answer, maxAnswers),
-		open:    map[bus.Audience]int{}, lastSeen: recent.New[bus.Audience, time.Time](maxRemembered),
+		answers:  make(chan answer, maxAnswers),
+		open:     map[bus.Audience]int{},
+		lastSeen: recent.NewShared(maxRemembered, func(client bus.Audience, _ time.Time) (string, int) { return client.User, 1 }),
 	}
 }
 

@@ -4,9 +4,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
-
 	"github.com/weft-mcp/weft/bus"
+	"github.com/weft-mcp/weft/internal/recent"
 )
 
 const (
@@ -26,19 +25,24 @@ type sessionCache struct {
 	discard func(*session)
 
 	mu       sync.Mutex
-	sessions *simplelru.LRU[sessionKey, *session]
+	sessions *recent.Shared[sessionKey, *session]
 	closed   bool
 }
 
 func newSessionCache(discard func(*session)) *sessionCache {
 	c := &sessionCache{discard: discard}
-	c.sessions, _ = simplelru.NewLRU(maxSessions, func(_ sessionKey, s *session) { // It fails only for a size below 1.
-		s.evicted = true
-		if s.users == 0 {
-			discard(s)
-		}
+	c.sessions = recent.NewShared(maxSessions, func(key sessionKey, _ *session) (string, int) {
+		return key.User, 1 + (len(key.info)+len(key.capabilities))>>12 // A client that describes itself at length counts as several.
 	})
+	c.sessions.OnEvict = c.evictLocked
 	return c
+}
+
+func (c *sessionCache) evictLocked(_ sessionKey, s *session) {
+	s.evicted = true
+	if s.users == 0 {
+		c.discard(s)
+	}
 }
 
 // acquire returns the caller's session, which release must follow, or nil after close.
@@ -77,6 +81,7 @@ func (c *sessionCache) dropIdle() {
 	for _, key := range c.sessions.Keys() {
 		if s, _ := c.sessions.Peek(key); s.users == 0 && time.Since(s.lastUsed) > maxIdle {
 			c.sessions.Remove(key)
+			c.evictLocked(key, s)
 		}
 	}
 }
@@ -86,8 +91,10 @@ func (c *sessionCache) close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.closed = true
-	for _, s := range c.sessions.Values() {
+	for _, key := range c.sessions.Keys() {
+		s, _ := c.sessions.Peek(key)
 		s.users = 0
+		c.sessions.Remove(key)
+		c.evictLocked(key, s)
 	}
-	c.sessions.Purge()
 }
