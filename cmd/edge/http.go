@@ -72,10 +72,7 @@ func (f *flags) openPort(ctx context.Context, rules *policy.Policy, log *slog.Lo
 		p.where = []any{"url", scheme + p.listener.Addr().String() + "/mcp"}
 	}
 	most := f.connectionLimits().HTTP
-	p.listener, p.where = listen.Guard(p.listener, most), append(p.where, "max_connections", most, "memory", memory.Size(memory.Limit()).String())
-	if secure != nil {
-		p.listener = tls.NewListener(p.listener, secure)
-	}
+	p.listener, p.where = listen.Guard(p.listener, most, secure), append(p.where, "max_connections", most, "memory", memory.Size(memory.Limit()).String())
 	return p, nil
 }
 

@@ -4,13 +4,13 @@ import (
 	"container/list"
 	"crypto/tls"
 	"errors"
+	"io"
 	"net"
 	"sync/atomic"
 	"time"
 )
 
-// Conn is a connection of Guard. What it receives before a request's token is checked is metered, since a header
-// takes up to ten times its size in memory.
+// Conn is a connection of Guard. What it receives before a request's token is checked is metered.
 //
 //	          first byte          Admit            Idle
 //	silent ─────────────► spoken ───────► in use ◄──────► idle
@@ -28,6 +28,7 @@ type Conn struct {
 	isReading atomic.Bool  // in a metered Read
 	isClosed  atomic.Bool
 	reader    reader
+	fields    fieldCounter // net/http never calls Read and Idle at once for HTTP/1, which alone uses it
 
 	// Guarded by the guard's lock, and only for a stranger.
 	since  time.Time
@@ -79,14 +80,19 @@ func (c *Conn) moveTo(user string) bool {
 
 // Busy says that a request's headers have arrived. It means nothing for a stranger.
 func (c *Conn) Busy() {
-	if !c.IsStranger() && c.isMetered.Swap(false) && c.received.Swap(0) >= ownBytes {
+	if !c.IsStranger() && c.isMetered.Swap(false) && c.received.Swap(0) >= int64(c.guard.ownBytes) {
 		c.guard.readers.leave(c)
 		c.signal()
 	}
 }
 
 // Idle says that the connection waits for its next request.
-func (c *Conn) Idle() { c.isMetered.Store(true) }
+func (c *Conn) Idle() {
+	if !c.guard.hidesFields {
+		c.fields = fieldCounter{}
+	}
+	c.isMetered.Store(true)
+}
 
 // awaitsClient tells a slow client from a busy edge, which has yet to read a request or to check its token.
 func (c *Conn) awaitsClient() bool { return c.isReading.Load() && c.checks.Load() == 0 }
@@ -101,9 +107,20 @@ func (c *Conn) Read(data []byte) (int, error) {
 	for c.isMetered.Load() && !c.isClosed.Load() && !c.guard.readers.mayRead(c) {
 		<-c.wake
 	}
+	if left := c.guard.ownBytes - int(c.received.Load()); left > 0 && c.isMetered.Load() {
+		data = data[:min(len(data), left)]
+	}
 	n, err := c.Conn.Read(data)
-	if n > 0 && c.isMetered.Load() && c.received.Add(int64(n)) == int64(n) && c.IsStranger() {
+	if n == 0 || !c.isMetered.Load() {
+		return n, err
+	}
+	if c.received.Add(int64(n)) == int64(n) && c.IsStranger() {
 		c.markSpoken()
+	}
+	if !c.guard.hidesFields && !c.fields.add(data[:n]) {
+		_ = c.SetWriteDeadline(time.Now().Add(time.Second))
+		_, _ = io.WriteString(c.Conn, tooManyFields) // A client that does not take it loses only the reason.
+		return 0, errors.Join(c.Close(), net.ErrClosed)
 	}
 	return n, err
 }

@@ -3,6 +3,7 @@ package listen
 import (
 	"container/list"
 	"context"
+	"crypto/tls"
 	"net"
 	"sync"
 	"time"
@@ -15,19 +16,36 @@ import (
 const (
 	// strangerLife is how long a connection has to show a valid token. It covers a wait for the issuer's keys.
 	strangerLife = 15 * time.Second
-	// When a new connection needs the room, a stranger has only so long to send its first byte, and to show its token.
+	// When a new connection needs the room, a stranger has only so long to send its first byte.
 	silentGrace = 500 * time.Millisecond
-	spokenGrace = 5 * time.Second
 	// roomInterval is how often a full port looks for room. Meanwhile new connections wait in the system's backlog.
 	roomInterval = 5 * time.Millisecond
 	// idleSample is how many connections are looked at to find an idle one.
 	idleSample = 64
 )
 
+// terms are what a stranger gets.
+type terms struct {
+	// ownBytes is what any metered connection may send, and cost the most memory that this can take.
+	ownBytes, cost int
+	// maxStrangers holds however large the memory is.
+	maxStrangers int
+	// spokenGrace is how long it has from its first byte to a valid token, when a new connection needs the room.
+	spokenGrace time.Duration
+	hidesFields bool
+}
+
+// Under TLS a stranger needs time for its handshake. And its header fields cannot be counted, so its bytes may cost far more.
+var (
+	plainTerms  = terms{ownBytes: 32 << 10, cost: 96 << 10, maxStrangers: 4096, spokenGrace: 2 * time.Second}
+	secureTerms = terms{ownBytes: 8 << 10, cost: 256 << 10, maxStrangers: 1024, spokenGrace: 5 * time.Second, hidesFields: true}
+)
+
 // guard bounds the connections of a port. One that has yet to show a valid token is a stranger. Strangers are
 // few, hold little and give way to newer ones, so that they cannot lock a client out. The others count in their user's share.
 type guard struct {
 	net.Listener
+	terms
 	most, mostStrangers int
 	life                context.Context
 	end                 context.CancelFunc
@@ -39,12 +57,19 @@ type guard struct {
 	byUser         share.Counter[string]
 }
 
-// Guard returns a listener that has at most that many connections open, each of them a *Conn.
-func Guard(listener net.Listener, most int) net.Listener {
+// Guard returns an HTTP listener that has at most that many connections open, with TLS unless secure is nil. ConnOf knows each of them.
+func Guard(listener net.Listener, most int, secure *tls.Config) net.Listener {
+	if secure != nil {
+		return tls.NewListener(newGuard(listener, most, secureTerms), secure)
+	}
+	return newGuard(listener, most, plainTerms)
+}
+
+func newGuard(listener net.Listener, most int, terms terms) *guard {
 	g := &guard{
-		Listener: listener, most: most, known: map[*Conn]struct{}{},
-		mostStrangers: min(memory.Limit()/8/ConnectionBytes, 8192),
-		readers:       readers{free: min(max(memory.Limit()/(8<<20), 16), 128)},
+		Listener: listener, terms: terms, most: most, known: map[*Conn]struct{}{},
+		mostStrangers: min(memory.Limit()/4/terms.cost, terms.maxStrangers),
+		readers:       readers{free: min(max(memory.Limit()/(16<<20), 8), 64)},
 	}
 	g.life, g.end = context.WithCancel(context.Background())
 	return g
@@ -76,7 +101,7 @@ func (g *guard) enter(c *Conn) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if strangers := g.silent.Len() + g.spoken.Len(); strangers >= g.mostStrangers || strangers+len(g.known) >= g.most {
-		if !closeOverdueLocked(&g.silent, silentGrace) && !closeOverdueLocked(&g.spoken, spokenGrace) {
+		if !closeOverdueLocked(&g.silent, silentGrace) && !closeOverdueLocked(&g.spoken, g.spokenGrace) {
 			return false
 		}
 	}

@@ -28,8 +28,7 @@ type port struct {
 
 func newPort(t *testing.T, most int) port {
 	inner := &pipeListener{}
-	g, _ := Guard(inner, most).(*guard)
-	return port{t, inner, g}
+	return port{t, inner, newGuard(inner, most, secureTerms)}
 }
 
 // dial returns a connection that is being read, once the port has taken it and the client has sent that many bytes or is stuck.
@@ -56,7 +55,7 @@ func TestStrangersGiveWayAndDoNotStay(t *testing.T) {
 		assert.Equal(t, silentGrace, time.Since(began))
 		assert.True(t, silent.isClosed.Load())
 		p.dial(1)
-		assert.Equal(t, spokenGrace, time.Since(began))
+		assert.Equal(t, secureTerms.spokenGrace, time.Since(began))
 		assert.True(t, spoken.isClosed.Load())
 		assert.False(t, checked.isClosed.Load() || newer.isClosed.Load())
 
@@ -91,7 +90,7 @@ func TestFewConnectionsSendLargeHeadersAtOnce(t *testing.T) {
 		p.guard.readers.free = 1
 		stalled, earlier, honest := p.dial(large), p.dial(large), p.dial(large)
 		assert.EqualValues(t, large, stalled.received.Load())
-		assert.Less(t, honest.received.Load(), int64(2*ownBytes))
+		assert.EqualValues(t, secureTerms.ownBytes, honest.received.Load())
 
 		time.Sleep(readerGrace)
 		synctest.Wait()
@@ -104,7 +103,7 @@ func TestFewConnectionsSendLargeHeadersAtOnce(t *testing.T) {
 
 		endless := p.dial(10 << 20)
 		time.Sleep(2 * readerGrace)
-		assert.Less(t, endless.received.Load(), int64(maxMetered+ownBytes))
+		assert.Less(t, endless.received.Load(), int64(2*maxMetered))
 	})
 }
 

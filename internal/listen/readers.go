@@ -7,8 +7,6 @@ import (
 )
 
 const (
-	// ownBytes is what any metered connection may send: a TLS handshake, and headers with a usual token.
-	ownBytes = 8 << 10
 	// maxMetered is above the largest headers. HTTP/2 can send more before its first token is checked, which then waits.
 	maxMetered = 256 << 10
 	// readerGrace is how long a connection keeps a place that another waits for. Large headers take a round trip or two.
@@ -17,7 +15,7 @@ const (
 	turnoverLasts = time.Second
 )
 
-// readers are the few connections that may send more than ownBytes while they are metered.
+// readers are the few connections that may send more than terms.ownBytes while they are metered.
 // The newest waiter gets the next place, so that a crowd which came earlier and has stalled holds up nobody.
 type readers struct {
 	mu       sync.Mutex
@@ -34,6 +32,7 @@ type reader struct {
 
 // mayRead reports whether a metered connection may read on. If not, it is signalled when that may have changed.
 func (r *readers) mayRead(c *Conn) bool {
+	ownBytes := int64(c.guard.ownBytes)
 	if received := c.received.Load(); received < ownBytes || received >= maxMetered {
 		return received < ownBytes
 	}

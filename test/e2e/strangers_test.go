@@ -70,10 +70,14 @@ func TestUnfinishedHeadersKeepNoLargeTokenOut(t *testing.T) {
 	g := newGuarded(t, everyoneOf(issuer))
 	serveFixture(t, g.Fabric, "fx")
 	base := g.edge("--memory", "128MiB").URL
-	dialMany(t, base, 60, "POST /mcp HTTP/1.1\r\n"+strings.Repeat("A: b\r\n", 20_000))
+	dialMany(t, base, 30, "POST /mcp HTTP/1.1\r\n"+strings.Repeat("A: "+strings.Repeat("b", 600)+"\r\n", 200))
 
 	ann := bearing(t, base+"/mcp", issuer.Token(testbed.Claims{"sub": "ann", "padding": strings.Repeat("x", 40_000)}))
 	assert.Equal(t, "fx", ann.As(testbed.Modern).Call("fx__name", "{}").Text())
+	for n := range 300 {
+		ann = ann.With(fmt.Sprint("X", n), "x")
+	}
+	assert.Equal(t, http.StatusRequestHeaderFieldsTooLarge, ann.Get("").Status)
 }
 
 // It runs alone, because its handshakes keep every core busy.
