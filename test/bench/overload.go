@@ -19,7 +19,7 @@ func init() {
 // bulk has many clients echo large texts, while a few make small calls to the same worker.
 func bulk(r *rig) {
 	const senders, size, rounds = 64, 8 << 20, 2
-	f := r.fabric()
+	f := r.fabric("--memory", "1GB")
 	r.worker(f, "bench")
 	to := target{url: f.url + "/mcp", revision: legacy}
 	var operations []operation
