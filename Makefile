@@ -19,8 +19,10 @@ race:
 interop: node_modules/.package-lock.json
 	go test -tags interop -run '^TestInterop' -timeout 20m ./...
 
+# To fill disks it mounts some, in a namespace of its own. Where there is none: make chaos UNSHARE= CHAOS=-disks=false
+UNSHARE ?= unshare -Urm
 chaos:
-	go test -tags chaos -v -count 1 -run '^TestChaos' -timeout 60m ./test/chaos -args $(CHAOS)
+	go test -tags chaos -exec '$(UNSHARE)' -v -count 1 -run '^TestChaos' -timeout 60m ./test/chaos -args $(CHAOS)
 
 lint: node_modules/.package-lock.json
 	go vet -tags interop,chaos ./...

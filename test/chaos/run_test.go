@@ -7,6 +7,7 @@ import (
 	"flag"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -18,108 +19,125 @@ import (
 
 var (
 	seed    = flag.Uint64("seed", 1, "chooses the faults and the calls")
-	faults  = flag.Int("faults", 11, "how many faults to inject; every 11 cover each kind")
-	clients = flag.Int("clients", 24, "how many clients call at once")
+	faults  = flag.Int("faults", 32, "how many faults to inject on the cluster; the embedded bus gets a tenth as many, and at least 8")
+	clients = flag.Int("clients", 24, "how many clients call at once, beside those with tasks and with isolated sessions")
 	pause   = flag.Duration("pause", 10*time.Millisecond, "how long a client waits between calls")
 )
 
+const taskClients, isolatedClients = 4, 6
+
 func TestMain(m *testing.M) { testbed.Main(m) }
 
-// run keeps the fabric under load while inject works, and returns what happened.
-func run(t *testing.T, w *world, inject func()) *History {
+// run keeps the fabric under load while the storms pass, and returns what happened.
+func run(t *testing.T, w *world, storms []storm) *History {
 	ctx, stop := context.WithCancel(t.Context())
-	loads := make([]*client, *clients)
 	var group sync.WaitGroup
 	defer group.Wait()
 	defer stop()
-	for i := range loads {
-		loads[i] = newClient(w, i, rand.New(rand.NewPCG(*seed, uint64(i+1))))
-		group.Go(func() { loads[i].run(ctx) })
+	var loads []*client
+	add := func(count int, load func(*client, context.Context)) {
+		for range count {
+			c := newClient(w, len(loads), rand.New(rand.NewPCG(*seed, uint64(len(loads)+1))))
+			loads = append(loads, c)
+			group.Go(func() {
+				defer c.http.CloseIdleConnections()
+				load(c, ctx)
+			})
+		}
 	}
-	var tasks [4][]Task
-	for i := range tasks {
-		c := newClient(w, i, rand.New(rand.NewPCG(*seed, uint64(*clients+i+1))))
-		group.Go(func() { tasks[i] = c.runTasks(ctx) })
+	add(*clients, (*client).runCalls)
+	add(taskClients, (*client).runTasks)
+	add(isolatedClients, (*client).runIsolated)
+	for _, lanes := range storms {
+		w.weather(lanes)
 	}
-	inject()
 	stop()
 	group.Wait()
 
-	history := &History{Faults: w.faults, Runs: w.ledger(), Tasks: slices.Concat(tasks[:]...)}
-	outcomes := map[string]int{}
+	history := w.history()
 	for _, c := range loads {
-		history.Calls, history.Probes = append(history.Calls, c.calls...), append(history.Probes, c.probes...)
+		history.Calls, history.Probes, history.Tasks = append(history.Calls, c.calls...), append(history.Probes, c.probes...), append(history.Tasks, c.tasks...)
 	}
-	for _, call := range history.Calls {
-		if len(history.Runs[call.Token]) > 1 {
-			outcomes["ran again"]++
-		}
-		switch {
-		case len(call.Answers) == 0:
-			outcomes["broken"]++
-		case call.Answers[0].Failed:
-			outcomes[string(call.Answers[0].Reason)]++
-		case len(call.Edges) > 1:
-			outcomes["ok after resuming"]++
-		default:
-			outcomes["ok"]++
-		}
-	}
-	t.Logf("seed %d: %d faults, %d session probes, %d calls: %v", *seed, len(history.Faults), len(history.Probes), len(history.Calls), outcomes)
-	assert.Greater(t, outcomes["ok"], len(history.Calls)/2, "most calls must succeed")
-	logTasks(t, history)
+	summarize(t, history)
 	return history
 }
 
-func logTasks(t *testing.T, history *History) {
-	outcomes := map[string]int{}
-	for _, task := range history.Tasks {
-		if len(history.Runs[task.Token]) > 1 {
-			outcomes["ran again"]++
+// summarize logs how each kind of request has ended, and makes sure that the run has tried each.
+func summarize(t *testing.T, h *History) {
+	outcomes := map[string]map[string]int{"calls": {}, "isolated calls": {}, "questions": {}, "tasks": {}}
+	count := func(kind, token string, question *Question, answers []Answer) {
+		outcome := "no answer"
+		if len(answers) > 0 && answers[0].Failed {
+			outcome = string(answers[0].Reason)
+		} else if len(answers) > 0 {
+			outcome = "ok"
 		}
-		switch {
-		case len(task.Ends) == 0:
-			outcomes["no handle or end"]++
-		case task.Ends[0].Failed:
-			outcomes[string(task.Ends[0].Reason)]++
-		default:
-			outcomes["ok"]++
+		outcomes[kind][outcome]++
+		outcomes[kind]["all"]++
+		if len(h.Runs[token]) > 1 {
+			outcomes[kind]["ran again"]++
+		}
+		if question != nil {
+			outcomes["questions"][outcome]++
+			outcomes["questions"]["all"]++
 		}
 	}
-	t.Logf("%d tasks: %v", len(history.Tasks), outcomes)
-	assert.Greater(t, outcomes["ok"], len(history.Tasks)/2, "most tasks must succeed")
+	for _, call := range h.Calls {
+		kind := "calls"
+		if call.Isolated {
+			kind = "isolated calls"
+		}
+		count(kind, call.Token, call.Question, call.Answers)
+		if len(call.Edges) > 1 {
+			outcomes[kind]["resumed"]++
+		}
+	}
+	for _, task := range h.Tasks {
+		count("tasks", task.Token, task.Question, task.Ends)
+	}
+	t.Logf("seed %d: %d faults, %d session probes, %d failed checks of /readyz", *seed, len(h.Faults), len(h.Probes), len(h.Unready))
+	for kind, counts := range outcomes {
+		t.Logf("%s: %v", kind, counts)
+		assert.Greater(t, counts["ok"], counts["all"]/2, "most %s must succeed", kind)
+	}
 }
 
-func TestChaos(t *testing.T) {
-	w := newWorld(t)
-	random := rand.New(rand.NewPCG(*seed, 0))
-	history := run(t, w, func() {
-		for n := 0; n < *faults; {
-			for _, i := range random.Perm(len(kindsOfFault))[:min(len(kindsOfFault), *faults-n)] {
-				fault := kindsOfFault[i]
-				fault.Index = random.IntN(3)
-				// Some are shorter than the fabric's timeouts, and some longer.
-				w.inject(fault, time.Duration(random.IntN(6000))*time.Millisecond)
-				n++
-			}
+// check shows the first few violations of each kind.
+func check(t *testing.T, history *History) {
+	const shown = 5
+	counts := map[string]int{}
+	for _, violation := range history.Violations() {
+		kind, _, _ := strings.Cut(violation, ":")
+		counts[kind]++
+		if counts[kind] <= shown {
+			t.Error(violation)
 		}
-	})
-	violations := history.Violations()
-	for _, violation := range violations[:min(len(violations), 20)] {
-		t.Error(violation)
 	}
+	assert.Empty(t, counts)
+}
+
+func TestChaosOnACluster(t *testing.T) {
+	p := newPlanner()
+	check(t, run(t, newClusterWorld(t), p.storms(*faults, p.cutRoutes, p.harmNodes, p.fillDisk, p.spareBus)))
+}
+
+func TestChaosOnAnEmbeddedBus(t *testing.T) {
+	p := newPlanner()
+	check(t, run(t, newEmbeddedWorld(t), p.storms(max(8, *faults/10), func() storm {
+		steps := append(slices.Concat(p.fillDisk()...), p.next(Node, Kill, Freeze, Restart))
+		for i := range steps {
+			steps[i].Index = 0
+		}
+		return storm{steps}
+	})))
 }
 
 // A tool that writes but claims to be read-only breaks "at most once" for real, which the checker must see.
 func TestChaosNoticesABrokenGuarantee(t *testing.T) {
-	w := newWorld(t)
+	w := newEmbeddedWorld(t)
 	w.mislabelsWrites = true
-	history := run(t, w, func() {
-		for i := range 2 {
-			w.inject(Fault{Harm: Kill, Role: Worker, Index: i}, 0)
-		}
-	})
-	violations := history.Violations()
+	kill := func(i int) step { return step{Fault: Fault{Harm: Kill, Role: Worker, Index: i}} }
+	violations := run(t, w, []storm{{{kill(0), kill(1)}}}).Violations()
 	if assert.NotEmpty(t, violations) {
 		assert.Contains(t, violations[0], "a call that writes ran twice")
 	}

@@ -27,7 +27,12 @@ type Node struct {
 // NewNode starts a server with JetStream. Settings, which may be empty, are more lines of its configuration.
 func NewNode(t testing.TB, settings string) *Node {
 	t.Helper()
-	n := &Node{Address: Address(t), Store: t.TempDir(), monitor: Address(t)}
+	return newNode(t, t.TempDir(), settings)
+}
+
+func newNode(t testing.TB, store, settings string) *Node {
+	t.Helper()
+	n := &Node{Address: Address(t), Store: store, monitor: Address(t)}
 	n.config = File(t, "nats.conf", fmt.Sprintf("listen: %s\nhttp: %s\nstore_dir: %q\njetstream {}\n%s", n.Address, n.monitor, n.Store, settings))
 	n.Start(t)
 	return n
@@ -43,25 +48,30 @@ func (n *Node) Start(t testing.TB) {
 // URL returns the server's URL for clients.
 func (n *Node) URL() string { return "nats://" + n.Address }
 
-// AwaitHealthy waits until the server's streams are current and have leaders.
-func (n *Node) AwaitHealthy(t testing.TB) {
-	t.Helper()
-	Eventually(t, "a nats-server is healthy", func() bool {
-		response, err := http.Get("http://" + n.monitor + "/healthz")
-		require.NoError(t, err)
-		_ = response.Body.Close()
-		return response.StatusCode == http.StatusOK
-	})
+// IsHealthy reports whether the server runs, and its streams are current and have leaders.
+func (n *Node) IsHealthy() bool {
+	response, err := http.Get("http://" + n.monitor + "/healthz")
+	if err != nil {
+		return false
+	}
+	_ = response.Body.Close()
+	return response.StatusCode == http.StatusOK
 }
 
 // Cluster is three servers, named n0, n1 and n2. They do not tell clients of each other.
 type Cluster []*Node
 
 // NewCluster starts a cluster whose routes can be cut one by one.
+func NewCluster(t testing.TB) Cluster {
+	t.Helper()
+	return NewClusterIn(t, [3]string{t.TempDir(), t.TempDir(), t.TempDir()})
+}
+
+// NewClusterIn is NewCluster with the stores in those directories.
 //
 // A node dials each other through a link, which carries the route's whole pool of connections. It would also dial
 // the address that a third node gossips, and so get around the link. So all advertise one that leads nowhere.
-func NewCluster(t testing.TB) Cluster {
+func NewClusterIn(t testing.TB, stores [3]string) Cluster {
 	t.Helper()
 	addresses := []string{Address(t), Address(t), Address(t)}
 	nowhere := newLink(t, addresses[0])
@@ -75,21 +85,15 @@ func NewCluster(t testing.TB) Cluster {
 				urls = append(urls, routes[j].URL)
 			}
 		}
-		node := NewNode(t, fmt.Sprintf("server_name: n%d\ncluster {name: test, listen: %q, advertise: %q, no_advertise: true, routes: [\"%s\"]}",
+		node := newNode(t, stores[i], fmt.Sprintf("server_name: n%d\ncluster {name: test, listen: %q, advertise: %q, no_advertise: true, routes: [\"%s\"]}",
 			i, own, strings.TrimPrefix(nowhere.URL, "nats://"), strings.Join(urls, `", "`)))
 		node.routes = routes
 		cluster = append(cluster, node)
 	}
-	cluster.AwaitHealthy(t)
-	return cluster
-}
-
-// AwaitHealthy waits until every node is healthy.
-func (c Cluster) AwaitHealthy(t testing.TB) {
-	t.Helper()
-	for _, node := range c {
-		node.AwaitHealthy(t)
+	for _, node := range cluster {
+		Eventually(t, "a nats-server is healthy", node.IsHealthy)
 	}
+	return cluster
 }
 
 // CutRoute makes all traffic between two nodes vanish. They take a minute to notice.
