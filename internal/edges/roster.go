@@ -249,7 +249,13 @@ func (r *Roster) judge(own *report) (wanted []bus.Address, isShort bool) {
 	return short.instances, isShort
 }
 
-// isStrandedLocked reports whether the store and another edge have fallen silent together, for longer than an election takes.
+// IsStranded reports whether the store and another edge have fallen silent together, for longer than an election takes.
+func (r *Roster) IsStranded() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.isStrandedLocked()
+}
+
 func (r *Roster) isStrandedLocked() bool {
 	if time.Since(r.answeredAt) < deadAfter {
 		return false

@@ -33,11 +33,9 @@ func (r *Roster) search(ctx context.Context, own *report, wanted []bus.Address) 
 	r.conn.Log.Warn("other edges reach what this one does not; trying other NATS nodes", "node", r.conn.NATS.ConnectedServerName(), "instances", len(wanted))
 	wanted = slices.AppendSeq(wanted, own.Heard.all)
 	grades := map[string]int{own.Node: hasStore}
-	r.mu.Lock()
-	if r.isStrandedLocked() {
+	if r.IsStranded() {
 		grades[own.Node] = hasNothing
 	}
-	r.mu.Unlock()
 
 	grade := hasNothing
 	for moves := 0; moves < maxMoves && grade != hasEverything && r.move(ctx); moves++ {

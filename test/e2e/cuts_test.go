@@ -208,17 +208,26 @@ func TestFinalTaskStaysFinalWhileItsOldLeaderIsCutOff(t *testing.T) {
 	})
 	next, last := (leader+1)%3, (leader+2)%3
 	server := serveFixture(t, testbed.Join(t, cluster[next].URL()), "fx")
+	serveFixture(t, testbed.Join(t, cluster[leader].URL()), "lone")
 	c := testbed.NewTaskClient(t, edges[next].URL+"/mcp")
-	testbed.Eventually(t, "the service is listed", func() bool { return strings.Contains(string(c.Request("1", "tools/list", "{}").Result()), "fx__wait") })
+	for _, e := range edges {
+		testbed.Eventually(t, "the services are listed", func() bool {
+			tools := string(c.At(e.URL+"/mcp").Request("1", "tools/list", "{}").Result())
+			return strings.Contains(tools, "fx__wait") && strings.Contains(tools, "lone__elicit")
+		})
+	}
 	id := c.StartTask("fx__wait", `{"text":"x"}`)
 	stale := c.At(edges[leader].URL + "/mcp")
 	stale.AwaitTask(id, "working")
+	asking := testbed.NewRaw(t, edges[leader].URL+"/mcp").As(testbed.Legacy).Call("lone__elicit", `{}`)
+	require.True(t, asking.Next().IsRequest())
 
 	cluster.CutRoute(leader, next)
 	cluster.CutRoute(leader, last)
 	server.Release("x")
 	assert.Equal(t, "fx finished x", awaitTaskThroughElections(t, c, id))
 	assert.ErrorContains(t, stale.Task(protocol.MethodGetTask, id).Response().Err(), "the request needs the task store")
+	assert.Contains(t, asking.Text(), "cut off from the rest", "a question does not wait for an answer that other edges would drop")
 	testbed.Eventually(t, "the edge on the lone node steps aside", func() bool { return !isReady(t, edges[leader]) })
 	assert.True(t, isReady(t, edges[next]))
 }

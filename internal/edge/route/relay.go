@@ -1,6 +1,7 @@
 package route
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"sync"
@@ -11,12 +12,18 @@ import (
 	"github.com/weft-mcp/weft/protocol"
 )
 
+const maxAsked = 64
+
+var errStranded = protocol.Errorf(protocol.CodeInternal, "the client's answer cannot arrive, since this part of the bus is cut off from the rest")
+
 // relay passes what precedes the response of one attempt to the call's sink. It implements bus.Receiver.
 type relay struct {
 	ctx    context.Context
 	router *Router
 	call   *call.Call
 	inner  innerCalls
+	// asked has the ids of the last questions. Their answers may come through any edge, so some may be open.
+	asked [][]byte
 	// reserved is the room for the large message that is arriving, or nil.
 	reserved *share.Lease
 
@@ -24,6 +31,13 @@ type relay struct {
 }
 
 func (r *relay) Idle() {
+	// The other edges are about to take this one and its workers for dead, and to drop the answers that reach them.
+	if len(r.asked) > 0 && r.router.Roster.IsStranded() {
+		for _, id := range r.asked {
+			r.decline(id, errStranded)
+		}
+		r.asked = nil
+	}
 	r.sending.Lock()
 	defer r.sending.Unlock()
 	r.call.Sink.Idle()
@@ -66,6 +80,7 @@ func (r *relay) Receive(at bus.Ref, message *protocol.Message) {
 	}
 	err := r.send(eventID, message)
 	if isQuestion {
+		r.asked = append(r.asked[max(0, len(r.asked)+1-maxAsked):], bytes.Clone(message.ID))
 		r.declineIfUnasked(message, err)
 	}
 }
@@ -80,5 +95,10 @@ func (r *relay) declineIfUnasked(question *protocol.Message, sendErr error) {
 	} else {
 		return
 	}
-	_ = r.router.Answer(r.ctx, r.call.Caller, question.Fail(cause)) // If the worker cannot be reached, the call ends anyway.
+	r.decline(question.ID, cause)
+}
+
+// decline fails a question, unless it has been answered.
+func (r *relay) decline(id []byte, cause error) {
+	_ = r.router.Answer(r.ctx, r.call.Caller, (&protocol.Message{ID: id}).Fail(cause)) // If the worker cannot be reached, the call ends anyway.
 }
