@@ -93,6 +93,9 @@ func summarize(t *testing.T, h *History) {
 		}
 	}
 	for _, task := range h.Tasks {
+		if task.Refusal != "" {
+			task.Ends = []Answer{{Failed: true, Reason: "refused as " + task.Refusal}}
+		}
 		count("tasks", task.Token, task.Question, task.Ends)
 	}
 	t.Logf("seed %d: %d faults, %d session probes, %d failed checks of /readyz", *seed, len(h.Faults), len(h.Probes), len(h.Unready))

@@ -14,8 +14,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/require"
-
 	"github.com/weft-mcp/weft/protocol"
 	"github.com/weft-mcp/weft/test/testbed"
 )
@@ -110,11 +108,8 @@ func (w *world) watchReadiness(ctx context.Context, edge int) {
 	}
 }
 
-// await is testbed.Eventually with more patience.
 func (w *world) await(what string, condition func() bool) {
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(20 * time.Millisecond) {
-		require.True(w.t, time.Now().Before(deadline), "waited in vain until %s", what)
-	}
+	testbed.Within(w.t, patience, what, condition)
 }
 
 // start returns when the program serves.

@@ -141,7 +141,13 @@ func Receive[T any](t testing.TB, from <-chan T) T {
 // Eventually waits for a condition, which runs on the test's goroutine.
 func Eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !condition(); time.Sleep(10 * time.Millisecond) {
+	Within(t, Patience, what, condition)
+}
+
+// Within is Eventually for what may take longer than Patience.
+func Within(t testing.TB, patience time.Duration, what string, condition func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !condition(); time.Sleep(10 * time.Millisecond) {
 		require.True(t, time.Now().Before(deadline), "waited in vain until %s", what)
 	}
 }
