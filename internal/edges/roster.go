@@ -122,6 +122,8 @@ func (r *Roster) exchange(ctx context.Context, own *report, compares bool) bool 
 	var entries map[string]kv.Entry
 	if isStored || errors.Is(err, kv.ErrRefused) { // A store that is full refuses every edge.
 		entries, err = r.readOthers(ctx)
+	} else if errors.Is(err, kv.ErrAccount) { // The status says so. With no roster, each edge goes by its own view.
+		err = nil
 	}
 
 	r.mu.Lock()

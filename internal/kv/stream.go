@@ -126,9 +126,9 @@ func (s *stream) explain(err error) error {
 	case code == maxBytesRequired:
 		advice = "give each stream a size, as in --stream-size 256MiB"
 	case code == streamLimitReached:
-		advice = "a fabric needs 11 streams, so raise the account's max_streams"
+		advice = "a fabric needs 11 streams, or 12 on a cluster, so raise the account's max_streams"
 	case code == maxBytesTooLarge, code == noStorageLeft && s.conn.StreamSize > 0:
-		advice = "lower --stream-size, which each of a fabric's 11 streams reserves"
+		advice = "lower --stream-size, which each of a fabric's 11 or 12 streams reserves"
 	default:
 		return fmt.Errorf("opening the stream %s (the bus needs JetStream and nats-server 2.11 or later): %w", s.name, err)
 	}

@@ -15,16 +15,22 @@ import (
 	"github.com/weft-mcp/weft/test/testbed"
 )
 
+// afterElections is testbed.Eventually for a cluster with a cut route, whose streams may change their leaders several times.
+func afterElections(t *testing.T, what string, condition func() bool) {
+	t.Helper()
+	testbed.Within(t, 3*testbed.Patience, what, condition)
+}
+
 func isReady(t *testing.T, e *testbed.Edge) bool {
 	reply := testbed.NewRaw(t, e.URL+"/readyz").Do(http.MethodGet, "")
 	defer reply.Close()
 	return reply.Status == http.StatusOK
 }
 
-// hostOn runs a worker that only knows one node, with a server named "iso" that has a process for each session.
-func hostOn(t *testing.T, node *testbed.Node, name string) *testbed.Process {
+// hostOn runs a worker with a server named "iso" that has a process for each session.
+func hostOn(t *testing.T, natsURL, name string) *testbed.Process {
 	entry := quirky(t, args{"isolation": "session", "tasks": args{"wait": "optional"}}, "-name", name)
-	return testbed.Join(t, node.URL()).Worker("--servers", testbed.File(t, "mcp.json", serversJSON(t, args{"iso": entry})))
+	return testbed.Join(t, natsURL).Worker("--servers", testbed.File(t, "mcp.json", serversJSON(t, args{"iso": entry})))
 }
 
 // trail follows an isolated session from call to call.
@@ -78,8 +84,8 @@ func trailOn(t *testing.T, e *testbed.Edge, worker string) (tr *trail) {
 func TestEdgesMoveToTheNodeThatReachesBothSidesOfACut(t *testing.T) {
 	t.Parallel()
 	cluster := testbed.NewCluster(t)
-	hostOn(t, cluster[0], "a")
-	hostOn(t, cluster[1], "b")
+	hostOn(t, cluster[0].URL(), "a")
+	hostOn(t, cluster[1].URL(), "b")
 	servers := []*recorded{serveFixture(t, testbed.Join(t, cluster[0].URL()), "a"), serveFixture(t, testbed.Join(t, cluster[1].URL()), "b")}
 	var edges []*testbed.Edge
 	for i := range 2 {
@@ -95,31 +101,35 @@ func TestEdgesMoveToTheNodeThatReachesBothSidesOfACut(t *testing.T) {
 
 	cluster.CutRoute(0, 1)
 	for _, e := range edges {
-		e.Await(`moved to a NATS node that reaches everything.*node=n2`)
+		afterElections(t, "an edge moves", func() bool { return strings.Contains(e.Output(), `reaches everything" node=n2`) })
 	}
 	for _, e := range edges {
 		assert.True(t, isReady(t, e))
 		assert.NotContains(t, e.Output(), "not ready")
 		for _, tr := range trails {
-			testbed.Eventually(t, "a session is served", func() bool { return tr.call(e) })
+			afterElections(t, "a session is served", func() bool { return tr.call(e) })
 			tr.requireOneProcess()
 		}
 	}
 	for i, name := range []string{"a", "b"} {
 		servers[i].Release("x")
-		assert.Equal(t, name+" finished x", awaitTaskThroughElections(t, tasks, ids[i]))
+		assert.Equal(t, name+" finished x", resultAfterElections(t, tasks, ids[i]))
 		assert.Len(t, servers[i].events, 1, "it started once, and was not cancelled")
 	}
 }
 
-// awaitTaskThroughElections returns a task's result, and overlooks that the store is away now and then.
-func awaitTaskThroughElections(t *testing.T, c testbed.Raw, id string) string {
+// resultAfterElections returns a task's result, and overlooks that the store is away now and then.
+func resultAfterElections(t *testing.T, c testbed.Raw, id string) (text string) {
 	t.Helper()
-	testbed.Eventually(t, "a task ends", func() bool {
-		status := c.Task(protocol.MethodGetTask, id).Response().Result.Text("status")
-		return status != "" && status != "working"
+	afterElections(t, "a task ends", func() bool {
+		task := c.Task(protocol.MethodGetTask, id).Response().Result
+		require.Contains(t, []string{"", "working", "completed"}, task.Text("status"), "%s", task)
+		for content := range protocol.Elements(task.Object("result").Get("content")) {
+			text = protocol.Object(content).Text("text")
+		}
+		return text != ""
 	})
-	return c.TaskText(id)
+	return text
 }
 
 // edgesOnEachSide returns two edges, on the first two nodes, that know no other.
@@ -130,14 +140,14 @@ func edgesOnEachSide(t *testing.T, cluster testbed.Cluster) []*testbed.Edge {
 func TestOneSideOfACutStaysReadyAndSessionsMoveThereOnce(t *testing.T) {
 	t.Parallel()
 	cluster := testbed.NewCluster(t)
-	hostOn(t, cluster[0], "a")
-	hostOn(t, cluster[1], "b")
+	hostOn(t, cluster[0].URL(), "a")
+	hostOn(t, cluster[1].URL(), "b")
 	edges := edgesOnEachSide(t, cluster)
 	trails := []*trail{trailOn(t, edges[0], "a"), trailOn(t, edges[1], "b")}
 
 	cluster.SeverRoute(t, 0, 1)
 	aside := -1
-	testbed.Eventually(t, "an edge steps aside", func() bool {
+	afterElections(t, "an edge steps aside", func() bool {
 		for i, e := range edges {
 			trails[i].call(e)
 			if !isReady(t, e) {
@@ -147,14 +157,14 @@ func TestOneSideOfACutStaysReadyAndSessionsMoveThereOnce(t *testing.T) {
 		return aside >= 0
 	})
 	ready, stays, moves := edges[1-aside], trails[1-aside], trails[aside]
-	testbed.Eventually(t, "the ready edge serves both sessions", func() bool { return stays.call(ready) && moves.call(ready) })
+	afterElections(t, "the ready edge serves both sessions", func() bool { return stays.call(ready) && moves.call(ready) })
 	assert.False(t, moves.call(edges[aside]), "its old process is out of use")
 	assert.True(t, isReady(t, ready))
 	assert.NotContains(t, ready.Output(), "not ready")
 
 	cluster.HealRoute(t, 0, 1)
 	for _, e := range edges {
-		testbed.Eventually(t, "each edge serves both sessions", func() bool { return isReady(t, e) && stays.call(e) && moves.call(e) })
+		afterElections(t, "each edge serves both sessions", func() bool { return isReady(t, e) && stays.call(e) && moves.call(e) })
 	}
 	stays.requireOneProcess()
 	moves.requireOneMove()
@@ -177,13 +187,13 @@ func TestTasksGoOnAtTheEdgeThatReachesTheirWorker(t *testing.T) {
 	assert.NotEqual(t, http.StatusAccepted, asked.At(edges[1].URL+"/mcp").Post(answer).Status, "an answer is not dropped in silence")
 	assert.Equal(t, http.StatusAccepted, asked.Post(answer).Status)
 	assert.Equal(t, "hello Ada", asking.Text())
-	testbed.Eventually(t, "the far edge steps aside", func() bool { return !isReady(t, edges[1]) })
+	afterElections(t, "the far edge steps aside", func() bool { return !isReady(t, edges[1]) })
 	assert.Contains(t, far.At(edges[1].URL+"/readyz").Do(http.MethodGet, "").Body(), `does not reach the service "fx"`)
 	assert.True(t, isReady(t, edges[0]))
 
 	for name, id := range ids {
 		server.Release(name)
-		assert.Equal(t, "fx finished "+name, awaitTaskThroughElections(t, far, id))
+		assert.Equal(t, "fx finished "+name, resultAfterElections(t, far, id))
 	}
 	assert.Len(t, server.events, 3, "each started once, and none was cancelled")
 	cluster.HealRoute(t, 0, 1)
@@ -225,17 +235,17 @@ func TestFinalTaskStaysFinalWhileItsOldLeaderIsCutOff(t *testing.T) {
 	cluster.CutRoute(leader, next)
 	cluster.CutRoute(leader, last)
 	server.Release("x")
-	assert.Equal(t, "fx finished x", awaitTaskThroughElections(t, c, id))
+	assert.Equal(t, "fx finished x", resultAfterElections(t, c, id))
 	assert.ErrorContains(t, stale.Task(protocol.MethodGetTask, id).Response().Err(), "the request needs the task store")
 	assert.Contains(t, asking.Text(), "cut off from the rest", "a question does not wait for an answer that other edges would drop")
-	testbed.Eventually(t, "the edge on the lone node steps aside", func() bool { return !isReady(t, edges[leader]) })
+	afterElections(t, "the edge on the lone node steps aside", func() bool { return !isReady(t, edges[leader]) })
 	assert.True(t, isReady(t, edges[next]))
 }
 
 func TestWorkersThatComeAndGoLeaveTheEdgesOfAClusterAlone(t *testing.T) {
 	t.Parallel()
 	cluster := testbed.NewCluster(t)
-	first := hostOn(t, cluster[0], "first")
+	first := hostOn(t, cluster[0].URL(), "first")
 	edges := edgesOnEachSide(t, cluster)
 	tr := trailOn(t, edges[0], "first")
 	tasks := testbed.NewTaskClient(t, edges[1].URL+"/mcp")
@@ -243,7 +253,7 @@ func TestWorkersThatComeAndGoLeaveTheEdgesOfAClusterAlone(t *testing.T) {
 	first.Await("started x")
 
 	first.Kill()
-	hostOn(t, cluster[1], "second")
+	hostOn(t, cluster[1].URL(), "second")
 	testbed.Join(t, cluster[2].URL()).Fixture("brief").Stop(testbed.Patience)
 	assert.Contains(t, string(tasks.AwaitTask(id, "failed")), "its worker stopped")
 	for _, e := range edges {
@@ -257,7 +267,7 @@ func TestIsolatedCallersKeepOneProcessWhileTheStoreIsFull(t *testing.T) {
 	t.Parallel()
 	node := testbed.NewNode(t, "")
 	f := testbed.Join(t, node.URL())
-	workers := map[string]*testbed.Process{"a": hostOn(t, node, "a"), "b": hostOn(t, node, "b")}
+	workers := map[string]*testbed.Process{"a": hostOn(t, node.URL(), "a"), "b": hostOn(t, node.URL(), "b")}
 	edges := []*testbed.Edge{f.Edge(), f.Edge()}
 	tr, modern := newTrail(t, edges[0]), testbed.NewRaw(t, edges[0].URL+"/mcp").As(testbed.Modern)
 	makeRoom := node.Fill(t)
@@ -270,7 +280,7 @@ func TestIsolatedCallersKeepOneProcessWhileTheStoreIsFull(t *testing.T) {
 	pid := modern.Call("iso__pid", `{}`).Text()
 	require.Regexp(t, `^\d+$`, pid)
 	visit(edges...)
-	hostOn(t, node, "c")
+	hostOn(t, node.URL(), "c")
 	edges = append(edges, f.Edge())
 	visit(edges...)
 	tr.requireOneProcess()
