@@ -54,6 +54,7 @@ type Options struct {
 	Tasks TaskModes
 
 	// Capacity is how many calls this process runs at once. The default is 1024.
+	// One authenticated user gets at most half of them.
 	Capacity int
 	// Drain is how long running calls may take once ctx has ended. The default is 30 s.
 	Drain time.Duration

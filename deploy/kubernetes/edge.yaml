@@ -67,6 +67,8 @@ spec:
             preStop: {sleep: {seconds: 5}}
           resources:
             requests: {cpu: 500m, memory: 256Mi}
+            # The edge derives its budgets from this limit.
+            limits: {memory: 1Gi}
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           volumeMounts:
             - {name: config, mountPath: /etc/weft, readOnly: true}

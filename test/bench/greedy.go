@@ -64,6 +64,7 @@ func greedyUsers(r *rig) {
 		{"66 calls, other capabilities; 64 B calls", true, (*greedyUser).varyCapabilities, echo(64)},
 		{"24 bodies that never come; 300 KB calls", false, (*greedyUser).declareBodies, echo(300_000)},
 		{"74 results read slowly; 10 MB results", false, (*greedyUser).readSlowly, largeResults},
+		{"the same from a hosted server", true, (*greedyUser).readSlowly, largeResults},
 		{"1,700 unfinished headers; 64 B calls", false, (*greedyUser).leaveHeadersOpen, echo(64)},
 	} {
 		r.check(runScenario(r.ctx, r.options, scenario{run: g.run}))

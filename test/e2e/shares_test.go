@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -40,4 +41,19 @@ func TestLongTasksOfOneUserLeaveSlotsForAnother(t *testing.T) {
 	for n, id := range ids {
 		assert.Equal(t, fmt.Sprint("fixture finished ", n), ann.TaskText(id))
 	}
+}
+
+func TestTasksOfOneUserCannotFillASizedStore(t *testing.T) {
+	t.Parallel()
+	g := newGuarded(t, annAndBob(""))
+	g.Fixture("fx", "--tasks", `{"echo":"optional"}`)
+	ann := taskClient(t, g.edge("--stream-size", "16MiB")).With("Authorization", "Bearer a")
+	arguments := `{"text":"` + strings.Repeat("x", 500_000) + `"}`
+	result := ann.Call("fx__echo", arguments).Result()
+	for ; !result.Is("isError"); result = ann.Call("fx__echo", arguments).Result() {
+		ann.AwaitTask(result.Text("taskId"), "completed")
+	}
+	assert.EqualValues(t, protocol.RateLimited, result.Object("_meta").Text(protocol.MetaReason))
+	bob := ann.With("Authorization", "Bearer b")
+	assert.Len(t, bob.TaskText(bob.StartTask("fx__echo", arguments)), 500_000)
 }

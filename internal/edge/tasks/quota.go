@@ -73,6 +73,8 @@ type account struct {
 type quotas struct {
 	store *kv.Store
 	edge  string
+	// byDefault is the quota of a user whose roles set none.
+	byDefault usage
 
 	mu       sync.Mutex
 	accounts map[string]*account
@@ -80,7 +82,11 @@ type quotas struct {
 
 func newQuotas(conn *bus.Conn, edge string) (*quotas, error) {
 	store, err := kv.New(conn, "task_usage", maxLife)
-	return &quotas{store: store, edge: edge, accounts: map[string]*account{}}, err
+	byDefault := defaultQuota
+	if conn.StreamSize > 0 { // A result is stored even past the quota, so this is less than the usual half.
+		byDefault.Bytes = int(min(int64(byDefault.Bytes), max(conn.StreamSize/4, 1<<20)))
+	}
+	return &quotas{store: store, edge: edge, byDefault: byDefault, accounts: map[string]*account{}}, err
 }
 
 func (q *quotas) accountLocked(user string) *account {
@@ -124,7 +130,7 @@ func (q *quotas) reserve(ctx context.Context, user string, limits *policy.Limits
 	used := a.total()
 	q.mu.Unlock()
 
-	quota := defaultQuota
+	quota := q.byDefault
 	if user == bus.Anonymous {
 		quota = anonymousQuota
 	}
