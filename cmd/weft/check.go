@@ -90,7 +90,7 @@ func checkServers(path string) verdict {
 		if item.Entry.Command == "" || item.Entry.Sandbox.Mode != config.SandboxAuto {
 			continue
 		}
-		if err := sandbox.CheckGrants(item.Entry.SandboxSpec(), path, item.EnvFile); err != nil {
+		if err := sandbox.CheckGrants(item.Entry.SandboxSpec(), append(item.Files, path)...); err != nil {
 			found.Warnings = append(found.Warnings, fmt.Sprintf("server %q is refused where the sandbox is the default, as with auth: %v", item.Key, err))
 		}
 	}

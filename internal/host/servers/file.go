@@ -113,13 +113,11 @@ func (f *File) stamp() string {
 	return filewatch.Stamp(f.pathsLocked()...)
 }
 
-// pathsLocked returns the servers file and the envFile of each entry.
+// pathsLocked returns the servers file and the other files that its entries are read from.
 func (f *File) pathsLocked() []string {
 	paths := []string{f.path}
 	for _, item := range f.items {
-		if item.EnvFile != "" {
-			paths = append(paths, item.EnvFile)
-		}
+		paths = append(paths, item.Files...)
 	}
 	return paths
 }

@@ -66,7 +66,7 @@ func (f *File) updateSiteLocked() {
 			specs = append(specs, item.Entry.SandboxSpec())
 		}
 	}
-	f.options.Site.Update(f.absolutePath, append(f.pathsLocked(), f.places.EnvFiles...), specs)
+	f.options.Site.Update(f.absolutePath, append(f.pathsLocked(), f.places.Files...), specs)
 }
 
 // reconfineLocked has each service start again whose processes can read a place that is hidden by now.

@@ -19,7 +19,7 @@ func (s *server) backend() host.Backend {
 	}
 	backend = limits.Timeout{Backend: backend, Limit: e.CallTimeout(), OfSilence: e.Timeout == 0}
 	if e.NarrowsTools() {
-		backend = limits.Tools{Backend: backend, Offers: e.ToolFilter()}
+		backend = limits.Tools{Backend: &namesChecked{Backend: backend, server: s}, Offers: e.ToolFilter()}
 	}
 	backend = observed{backend, s}
 	backend = tasking.Wrap(backend, e.Tasks, s.Log)

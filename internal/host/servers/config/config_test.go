@@ -1,10 +1,12 @@
 package config
 
 import (
+	"bytes"
 	"encoding/json"
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -88,7 +90,7 @@ func TestBrokenEntryNamesItselfAndItsLine(t *testing.T) {
 		`"url": "http://a", "headers": {"A": "hunter2\r\nInjected: yes"}`: "line break",
 		`"url": "http://a", "headers": {"Authorization: hunter2": ""}`:    `"Authorization…"`,
 		`"command": "x", "env": {"K": "${sk-hunter2-0123456789}"}`:        "which is not set",
-		`"command": "x", "env": {"K": "${input:sk-hunter2-0123456789}"}`:  "only its editor",
+		`"command": "x", "env": {"K": "${input:sk-hunter2-0123456789}"}`:  "does not have",
 		`"command": "x", "--allow-tools --key=hunter2": true`:             "cannot enforce",
 		`"command": "x", "sandbox": {"key:hunter2": true}`:                "is unknown",
 		`"command": "x", "envFile": "KEY=hunter2"`:                        "cannot be read",
@@ -188,17 +190,27 @@ func TestWeftsOwnSettingsAreInheritedOnlyByName(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(strings.ReplaceAll(sample, "envFile", "cwd")))
 	f.Add([]byte(`{"mcpServers":{"a":{"url":"http://a","tools":["b*"]}},"permissions":{"deny":["mcp__*__c"]},"deniedMcpServers":[{"serverUrl":"*b"}]}`))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		if strings.Contains(string(data), "envFile") {
-			return // It would read files.
+	for name := range samples {
+		data, err := os.ReadFile(filepath.Join("testdata", name))
+		require.NoError(f, err)
+		f.Add(bytes.ReplaceAll(data, []byte("{file:"), []byte("{env:")))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) { checkParse(t, "f.json", data) })
+}
+
+var readsFiles = regexp.MustCompile(`envFile|env_file|file:`)
+
+func checkParse(t *testing.T, path string, data []byte) {
+	if readsFiles.Match(data) {
+		return
+	}
+	items, _ := Parse(path, data)
+	for _, item := range items {
+		require.NotEqual(t, item.Entry == nil, item.Err == nil)
+		if item.Entry != nil {
+			require.False(t, item.Entry.For("ada").IsPerCaller())
+			require.NotPanics(t, func() { item.Entry.UnmatchedNames([]string{"a"}) })
+			require.NotPanics(t, func() { item.Entry.ToolFilter()("a") })
 		}
-		items, _ := Parse("f.json", data)
-		for _, item := range items {
-			require.NotEqual(t, item.Entry == nil, item.Err == nil)
-			if item.Entry != nil {
-				require.False(t, item.Entry.For("ada").IsPerCaller())
-				require.NotPanics(t, func() { item.Entry.ToolFilter()("a") })
-			}
-		}
-	})
+	}
 }

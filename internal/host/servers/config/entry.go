@@ -50,9 +50,12 @@ type Entry struct {
 	// Allow, unless nil, and Deny are regular expressions.
 	Allow, Deny []string
 	// Only and Hidden are regular expressions too, made from clients' own keys. A tool must match one of each list in Only.
-	Only   [][]string
-	Hidden []string
-	Tasks  protocol.TaskModes
+	Only         [][]string
+	Hidden       []string
+	PartlyHidden []PartlyHidden
+	// NamedTools are the names in the entry's own lists, each with the regular expressions that it stands for.
+	NamedTools map[string][]string
+	Tasks      protocol.TaskModes
 
 	Timeout, StartTimeout, IdleTimeout time.Duration
 	MaxProcesses                       int
@@ -62,6 +65,9 @@ type Entry struct {
 	// SecretVariables are the credentials among them and their defaults, by the names of their variables.
 	SecretVariables []string
 }
+
+// PartlyHidden hides the tools that match one of Hidden and none of Except, which are regular expressions.
+type PartlyHidden struct{ Hidden, Except []string }
 
 // defaultSilence is how long a call may go without progress if its entry has no timeout.
 const defaultSilence = 5 * time.Minute
@@ -76,6 +82,7 @@ type OAuth struct {
 	Issuer, TokenURL string
 	// MetadataURL is the address of a client id metadata document.
 	MetadataURL  string
+	RedirectURI  string
 	CallbackPort int
 	Scopes       []string
 }
@@ -111,6 +118,8 @@ func (e *Entry) Check() error {
 		return badField("isolation", "cannot be shared in an entry that uses ${user.id}")
 	case strings.Contains(e.Command, userMark):
 		return badField("command", "cannot use ${user.id}")
+	case strings.Contains(e.OAuth.ClientID+e.OAuth.ClientSecret+e.OAuth.MetadataURL+strings.Join(e.OAuth.Scopes, ""), userMark):
+		return badField("oauth", "cannot use ${user.id}, since all users share one sign-in")
 	case e.Timeout < 0:
 		return badField("timeout", "cannot be negative")
 	case e.OAuth.ClientID == "" && e.OAuth.ClientSecret != "":

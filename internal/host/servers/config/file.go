@@ -32,8 +32,8 @@ type Item struct {
 	// Entry is nil if Err, which names the entry and its line, is not.
 	Entry *Entry
 	Err   error
-	// EnvFile is the other file that the entry was read from, if any.
-	EnvFile string
+	// Files are the others that the entry was read from.
+	Files []string
 }
 
 // Load reads a file. It fails only if no entry can be told from another.
@@ -63,97 +63,90 @@ type source struct {
 	path string
 	data []byte
 	root hujson.Value
-	// workspace is where relative paths start.
-	workspace string
-	settings  []setting
+	// folder holds the file, and workspace is where relative paths start.
+	folder, workspace string
+	// project is set in the copy for one of Claude Code's projects.
+	project  string
+	settings []setting
+
+	isCodex, isOpencode, hasBareVariables bool
 }
 
 // Parse is Load for the text of the file at path.
 func Parse(path string, data []byte) ([]Item, error) {
-	s, members, err := parseSource(path, data)
+	entries, err := parseEntries(path, data)
+	return readItems(entries), err
+}
+
+// parseEntries returns the entries of a file, none of which it has read yet.
+func parseEntries(path string, data []byte) ([]reader, error) {
+	if len(bytes.TrimSpace(data)) == 0 {
+		return nil, fmt.Errorf("%s is empty; %s", path, needsEntries)
+	}
+	if bytes.Count(data, []byte("["))+bytes.Count(data, []byte("{")) > maxBrackets {
+		return nil, fmt.Errorf("%s has more than %d objects and lists", path, maxBrackets)
+	}
+	s, parse := &source{path: path, data: data, isCodex: strings.EqualFold(filepath.Ext(path), ".toml")}, parseJSON
+	if s.isCodex {
+		parse = parseTOML
+	}
+	absolute, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
 	}
-	return s.items(members), nil
+	s.root, err = parse(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	s.locate(absolute)
+	entries, err := s.findEntries()
+	if len(entries) > maxEntries {
+		return nil, fmt.Errorf("%s has more than %d servers", path, maxEntries)
+	}
+	return entries, err
 }
 
-// parseSource returns a file and its entries, none of which it has read yet.
-func parseSource(path string, data []byte) (*source, []hujson.ObjectMember, error) {
-	if len(bytes.TrimSpace(data)) == 0 {
-		return nil, nil, fmt.Errorf(`%s is empty; it needs an object named "mcpServers"`, path)
-	}
-	if bytes.Count(data, []byte("["))+bytes.Count(data, []byte("{")) > maxBrackets {
-		return nil, nil, fmt.Errorf("%s has more than %d objects and lists", path, maxBrackets)
-	}
+func parseJSON(data []byte) (hujson.Value, error) {
 	root, err := hujson.Parse(append(slices.Clip(data), '\n')) // A last comment needs its line break.
-	if err != nil {
-		// The parser quotes an invalid literal, which may be a secret that lacks its quotes.
-		problem, _, isLiteral := strings.Cut(strings.TrimPrefix(err.Error(), "hujson: "), "invalid literal")
-		if isLiteral {
-			problem += `invalid value; text needs straight double quotes, and each \ in it must be written \\`
-		}
-		return nil, nil, fmt.Errorf("%s: %s", path, problem)
+	if err == nil {
+		return root, nil
 	}
-	s := &source{path: path, data: data, root: root, settings: findSettings(root)}
-	s.workspace, err = filepath.Abs(filepath.Dir(path))
-	if err != nil {
-		return nil, nil, err
+	// The parser quotes an invalid literal, which may be a secret that lacks its quotes.
+	problem, _, isLiteral := strings.Cut(strings.TrimPrefix(err.Error(), "hujson: "), "invalid literal")
+	switch {
+	case bytes.Contains(data, []byte("[mcp_servers")):
+		problem = `it is no JSON; the name of a TOML file must end in ".toml"`
+	case isLiteral:
+		problem += `invalid value; text needs straight double quotes, and each \ in it must be written \\`
 	}
-	if slices.Contains([]string{".vscode", ".cursor"}, filepath.Base(s.workspace)) {
-		s.workspace = filepath.Dir(s.workspace)
-	}
-	members, err := s.servers(root)
-	if err != nil {
-		return nil, nil, err
-	}
-	if len(members) > maxEntries {
-		return nil, nil, fmt.Errorf("%s has more than %d servers", path, maxEntries)
-	}
-	return s, members, nil
+	return root, errors.New(problem)
 }
 
-// servers returns the members of each object in which some client keeps its servers.
-func (s *source) servers(root hujson.Value) (members []hujson.ObjectMember, err error) {
-	found := false
-	for _, member := range membersOf(root) {
-		switch key := keyOf(member); key {
-		case "mcp":
-			if nested, err := s.servers(member.Value); err == nil {
-				members, found = append(members, nested...), true
-			}
-		case "mcpServers", "servers", "mcp.servers":
-			if _, ok := member.Value.Value.(*hujson.Object); !ok {
-				return nil, fmt.Errorf("%s:%d: %q must be an object with one member for each server", s.path, s.line(member.Name), key)
-			}
-			members, found = append(members, membersOf(member.Value)...), true
-		}
+func readItems(entries []reader) []Item {
+	named, keys, claims := map[string]int{}, map[string]int{}, map[string]int{}
+	for _, r := range entries {
+		named[keyOf(r.entry)]++ // One that is disabled counts too, so that a switch renames no other.
 	}
-	if !found {
-		return nil, fmt.Errorf(`%s has no object named "mcpServers" or "servers"`, s.path)
-	}
-	return members, nil
-}
-
-func (s *source) items(members []hujson.ObjectMember) []Item {
-	keys, claims := map[string]int{}, map[string]int{}
 	var items []Item
-	var lines []int
-	for _, member := range members {
-		r := &reader{source: s, entry: member}
+	var places []string
+	for _, r := range entries {
 		if r.isDisabled() {
 			continue
 		}
-		item := Item{Key: keyOf(member), Service: ServiceName(keyOf(member))}
+		item := Item{Key: keyOf(r.entry), Service: ServiceName(keyOf(r.entry))}
+		if r.project != "" && named[item.Key] > 1 {
+			item.Key, item.Service = r.nameInProject()
+		}
 		item.Entry, item.Err = r.read(item.Service)
 		if r.isLeftOut {
 			continue
 		}
-		item.EnvFile = r.envFile
+		item.Files = r.files()
 		keys[item.Key]++
 		if keys[item.Key] == 1 {
 			claims[item.Service]++
 		}
-		items, lines = append(items, item), append(lines, r.errorLine(item.Err))
+		items, places = append(items, item), append(places, fmt.Sprint(r.path, ":", r.errorLine(item.Err)))
 	}
 	for i := range items {
 		item := &items[i]
@@ -164,7 +157,7 @@ func (s *source) items(members []hujson.ObjectMember) []Item {
 			item.Err = errors.New("another entry has the same name; rename or remove one")
 		}
 		if item.Err != nil {
-			item.Entry, item.Err = nil, fmt.Errorf("%s:%d: server %.80q: %w", s.path, lines[i], item.Key, item.Err)
+			item.Entry, item.Err = nil, fmt.Errorf("%s: server %.80q: %w", places[i], item.Key, item.Err)
 		} else {
 			item.Entry.Service = item.Service
 		}
@@ -174,18 +167,6 @@ func (s *source) items(members []hujson.ObjectMember) []Item {
 
 func (s *source) line(value hujson.Value) int {
 	return 1 + bytes.Count(s.data[:min(value.StartOffset, len(s.data))], []byte("\n"))
-}
-
-func membersOf(value hujson.Value) []hujson.ObjectMember {
-	if object, ok := value.Value.(*hujson.Object); ok {
-		return object.Members
-	}
-	return nil
-}
-
-func keyOf(member hujson.ObjectMember) string {
-	literal, _ := member.Name.Value.(hujson.Literal)
-	return literal.String()
 }
 
 var unfitForName = regexp.MustCompile(`[^A-Za-z0-9_-]+|__+`)

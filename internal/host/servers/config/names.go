@@ -55,20 +55,6 @@ func isNear(key, known string) bool {
 // isComment reports whether a key is of the kind that people use for comments in JSON.
 func isComment(key string) bool { return strings.HasPrefix(key, "/") || strings.HasPrefix(key, "_") }
 
-// elementsOf takes a lone value for a list of one.
-func elementsOf(value hujson.Value) []hujson.Value {
-	if array, ok := value.Value.(*hujson.Array); ok {
-		return array.Elements
-	}
-	return []hujson.Value{value}
-}
-
-// written returns a string, or a number or truth value as it is written, in lower case. It is empty for anything else.
-func written(value hujson.Value) string {
-	literal, _ := value.Value.(hujson.Literal)
-	return strings.ToLower(literal.String())
-}
-
 // word returns one element of a list of names.
 func (r *reader) word(key string, value hujson.Value) string {
 	if value.Value.Kind() != '"' {

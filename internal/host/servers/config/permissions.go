@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/tailscale/hujson"
 )
 
 // These rules are for the settings that name the tools of all servers in one list, each behind its server's name.
@@ -51,10 +53,22 @@ func (r *reader) qualifiedTools(rule string) (globs []string, hasArguments bool)
 }
 
 // hide takes a "_" for any character that a client replaces by one.
-func (e *Entry) hide(globs []string) {
+func (e *Entry) hide(globs []string) { e.Hidden = append(e.Hidden, loosePatterns(globs)...) }
+
+func loosePatterns(globs []string) (patterns []string) {
 	for _, glob := range globs {
-		e.Hidden = append(e.Hidden, strings.ReplaceAll(globPattern(glob), "_", "[^A-Za-z0-9-]"))
+		patterns = append(patterns, strings.ReplaceAll(globPattern(glob), "_", "[^A-Za-z0-9-]"))
 	}
+	return patterns
+}
+
+// hideExcept is hide for a rule that others make exceptions from.
+func (e *Entry) hideExcept(globs, exceptions []string) {
+	rule := PartlyHidden{Hidden: loosePatterns(globs)}
+	for _, glob := range exceptions {
+		rule.Except = append(rule.Except, globPattern(glob))
+	}
+	e.PartlyHidden = append(e.PartlyHidden, rule)
 }
 
 // denyTools takes a name with no server for one of the client's own tools.
@@ -82,13 +96,34 @@ func (r *reader) excludeTools(e *Entry, s setting) {
 	}
 }
 
-const cannotAsk = `wants a person to confirm calls of this server, which Weft cannot enforce; deny those tools, or copy the entry to a file of its own`
+// question is a rule by which a client has a person confirm the calls of some tools.
+type question struct {
+	key  string
+	at   hujson.Value
+	glob string
+}
 
-func (r *reader) refuseAsking(_ *Entry, s setting) {
-	for _, element := range elementsOf(s.value) {
-		if globs, _ := r.qualifiedTools(r.word(s.key, element)); len(globs) > 0 {
-			r.fail(s.key, element, cannotAsk)
+func (r *reader) ask(key string, at hujson.Value, globs ...string) {
+	for _, glob := range globs {
+		r.questions = append(r.questions, question{key, at, glob})
+	}
+}
+
+// refuseQuestions fails an entry that may offer such a tool. The entry must have passed Check.
+func (r *reader) refuseQuestions(e *Entry) {
+	offers := e.ToolFilter()
+	for _, q := range r.questions {
+		if strings.ContainsAny(q.glob, "*?") || offers(q.glob) {
+			r.fail(q.key, q.at, "wants a person to confirm calls of this server, which Weft cannot enforce; deny those tools by name, or copy the entry to a file of its own")
 		}
+		e.hide([]string{q.glob}) // Its other spellings are meant too.
+	}
+}
+
+func (r *reader) askAboutTools(_ *Entry, s setting) {
+	for _, element := range elementsOf(s.value) {
+		globs, _ := r.qualifiedTools(r.word(s.key, element))
+		r.ask(s.key, element, globs...)
 	}
 }
 
@@ -119,18 +154,4 @@ func (r *reader) listAgentTools(e *Entry, s setting) {
 		}
 	}
 	e.Only = append(e.Only, patterns)
-}
-
-// permitTools applies one member of opencode's "tools" or "permission", whose key is a glob for server_tool.
-func (r *reader) permitTools(e *Entry, s setting) {
-	_, rule, _ := strings.Cut(s.key, ".")
-	switch globs, action := r.toolsIn(widen(rule), "%_"), written(s.value); {
-	case len(globs) == 0 || action == "allow":
-	case action == "deny" || action == "false":
-		e.hide(globs)
-	case action == "ask":
-		r.fail(s.key, s.value, cannotAsk)
-	default:
-		r.fail(s.key, s.value, cannotEnforce)
-	}
 }

@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +18,11 @@ type reader struct {
 	*source
 	entry   hujson.ObjectMember
 	envFile string
+	// valueFiles are those that {file:PATH} names.
+	valueFiles []string
+	// commandArgs follow the program where "command" is a list.
+	commandArgs []string
+	questions   []question
 	// variables and secretVariables become the entry's.
 	variables, secretVariables []string
 	// sharedSandboxes are the file's settings for the sandbox of every command.
@@ -57,20 +61,13 @@ func (r *reader) read(service string) (*Entry, error) {
 		return nil, errors.New(`it must be an object with a "command" or a "url"`)
 	}
 	e := &Entry{Service: service, Dir: r.workspace}
-	seen := map[string]bool{}
-	for _, member := range membersOf(r.entry.Value) {
-		key := keyOf(member)
-		if seen[key] && !isComment(key) {
-			r.fail(key, member.Name, "is set twice")
-		}
-		seen[key] = true
-		if member.Value.Value.Kind() != 'n' {
-			r.readKey(e, key, member.Value)
-		}
-	}
+	r.readKeys(e)
+	r.refuseZedExtension(e)
 	for _, s := range r.settings {
 		s.apply(r, e, s)
 	}
+	r.applyPermissions(e)
+	r.applyZedProfile(e)
 	r.readSandbox(e)
 	if r.err != nil {
 		return nil, r.err
@@ -81,28 +78,63 @@ func (r *reader) read(service string) (*Entry, error) {
 		if err != nil {
 			return nil, badField("envFile", "%v", err)
 		}
-		maps.Copy(fromFile, e.Env)
-		e.Env = fromFile
+		e.Env = merged(fromFile, e.Env)
 	}
 	if err := e.Check(); err != nil {
 		return e, err
 	}
-	return e, r.checkGrants(e)
+	r.refuseQuestions(e)
+	return e, cmp.Or(r.err, r.checkGrants(e))
+}
+
+// files returns the other files that the entry has been read from.
+func (r *reader) files() []string {
+	if r.envFile == "" {
+		return r.valueFiles
+	}
+	return append([]string{r.envFile}, r.valueFiles...)
+}
+
+// readKeys goes on after an error.
+func (r *reader) readKeys(e *Entry) {
+	seen := map[string]bool{}
+	for _, member := range membersOf(r.entry.Value) {
+		key := keyOf(member)
+		if seen[key] && !isComment(key) {
+			r.fail(key, member.Name, "is set twice")
+		}
+		seen[key] = true
+		if !isNull(member.Value) {
+			r.readKey(e, key, member.Value)
+		}
+	}
+	if r.commandArgs != nil {
+		e.Args = append(r.commandArgs, e.Args...)
+	}
+	r.readSuppliedHeaders(e)
 }
 
 func (r *reader) readKey(e *Entry, key string, value hujson.Value) {
 	switch key {
 	case "command":
-		e.Command = expandHome(strings.TrimSpace(r.text(key, value)))
+		if isObject(value) {
+			r.readZedCommand(e, value)
+		} else if words := r.list(key, value, r.argument); len(words) > 0 {
+			e.Command, r.commandArgs = expandHome(strings.TrimSpace(words[0])), append(r.commandArgs, words[1:]...)
+		}
 	case "args":
 		if value.Value.Kind() != '[' {
 			r.fail(key, value, `must be a list, such as ["-y", "some-server"]`)
 		}
-		e.Args = r.list(key, value, r.text)
-	case "env":
-		e.Env = r.table(key, value)
-	case "envFile":
-		if path := r.text(key, value); path != "" {
+		e.Args = r.list(key, value, r.argument)
+	case "env", "environment":
+		if key == "env" || value.Value.Kind() != '"' { // Some label an entry with a text such as "production".
+			e.Env = merged(e.Env, r.table(key, value, r.text))
+		}
+	case "envFile", "env_file":
+		if path := r.text(key, value); strings.Contains(path, userMark) {
+			r.fail(key, value, "cannot use ${user.id}: it would be a file for each user, "+readOnce)
+		} else if path != "" {
 			r.envFile = resolve(path, r.workspace)
 		}
 	case "cwd":
@@ -111,16 +143,16 @@ func (r *reader) readKey(e *Entry, key string, value hujson.Value) {
 	case "url", "serverUrl", "httpUrl":
 		e.URL = strings.TrimSpace(r.text(key, value))
 	case "headers":
-		e.Headers = r.table(key, value)
+		e.Headers = r.table(key, value, r.text)
 	case "type":
-		transport, known := types[plainKey(r.text(key, value))]
+		transport, known := types[plainKey(strings.TrimSpace(r.text(key, value)))]
 		if !known {
 			r.fail(key, value, "must be stdio, http or sse")
 		}
 		e.Type = transport
 	case "sandbox", "sandboxEnabled": // See readSandbox.
 	case "oauth", "auth":
-		r.readOAuth(&e.OAuth, value)
+		r.readOAuth(&e.OAuth, key, value)
 		r.refuseNested(key, value, place{})
 	default:
 		r.readOwnKey(e, key, value)
@@ -144,6 +176,9 @@ func (r *reader) readOwnKey(e *Entry, key string, value hujson.Value) {
 		e.SetRoots(roots, r.workspace)
 	case "timeout":
 		// Clients have this key too, and disagree about its unit.
+		if isObject(value) {
+			return
+		}
 		if _, err := strconv.ParseFloat(r.text(key, value), 64); err != nil {
 			e.Timeout = r.duration(key, value)
 		}
@@ -155,17 +190,17 @@ func (r *reader) readOwnKey(e *Entry, key string, value hujson.Value) {
 		e.MaxProcesses = r.number(key, value)
 	case "inherit_env":
 		if kind == 't' {
-			e.InheritEnv = []string{"*"}
+			e.InheritEnv = append(e.InheritEnv, "*")
 		} else if kind != 'f' {
-			e.InheritEnv = r.list(key, value, r.literal)
+			e.InheritEnv = append(e.InheritEnv, r.list(key, value, r.verbatim)...)
 		}
 	case "allow":
-		e.Allow = r.list(key, value, r.literal)
+		e.Allow = r.list(key, value, r.verbatim)
 	case "deny":
-		e.Deny = r.list(key, value, r.literal)
+		e.Deny = r.list(key, value, r.verbatim)
 	case "tasks":
 		e.Tasks = protocol.TaskModes{}
-		for tool, mode := range r.table(key, value) {
+		for tool, mode := range r.table(key, value, r.text) {
 			e.Tasks[tool] = protocol.TaskMode(mode)
 		}
 	case "disabled":
@@ -182,25 +217,39 @@ func (r *reader) readOwnKey(e *Entry, key string, value hujson.Value) {
 	}
 }
 
-func (r *reader) readOAuth(oauth *OAuth, object hujson.Value) {
+func (r *reader) readOAuth(oauth *OAuth, outer string, object hujson.Value) {
+	if !isObject(object) && suppliesCredential(outer, object) {
+		r.fail(outer, object, cannotSupply)
+	}
+	if isSwitchedOff(valueAt(object, "enabled")) {
+		return
+	}
 	for _, member := range membersOf(object) {
 		key, value := keyOf(member), member.Value
+		if isNull(value) {
+			continue
+		}
 		switch plainKey(key) {
 		case "clientid":
 			oauth.ClientID = r.text(key, value)
 		case "clientsecret":
 			oauth.ClientSecret = r.text(key, value)
-		case "issuer":
+		case "issuer", "authorizationserverissuer":
 			oauth.Issuer = strings.TrimSpace(r.text(key, value))
 		case "tokenurl":
 			oauth.TokenURL = strings.TrimSpace(r.text(key, value))
 		case "clientmetadataurl", "clientidmetadatadocumenturl":
 			oauth.MetadataURL = strings.TrimSpace(r.text(key, value))
+		case "redirecturi", "callbackurl":
+			oauth.RedirectURI = strings.TrimSpace(r.text(key, value))
 		case "callbackport":
 			oauth.CallbackPort = r.number(key, value)
 		case "scopes", "scope":
-			oauth.Scopes = strings.Fields(strings.Join(r.list(key, value, r.text), " "))
+			oauth.Scopes = r.scopes(key, value)
 		default:
+			if suppliesCredential(plainKey(key), value) && !isComment(key) {
+				r.fail(key, value, cannotSupply)
+			}
 			for _, known := range []string{"issuer", "token_url", "client_metadata_url", "scopes"} {
 				if isNear(plainKey(key), plainKey(known)) {
 					r.fail(key, value, "is unknown; did you mean %q?", known)
@@ -208,6 +257,10 @@ func (r *reader) readOAuth(oauth *OAuth, object hujson.Value) {
 			}
 		}
 	}
+}
+
+func (r *reader) scopes(key string, value hujson.Value) []string {
+	return strings.Fields(strings.Join(r.list(key, value, r.text), " "))
 }
 
 func (r *reader) fail(key string, at hujson.Value, format string, args ...any) {
@@ -242,8 +295,24 @@ func (r *reader) literal(key string, value hujson.Value) string {
 	return literal.String()
 }
 
-func (r *reader) text(key string, value hujson.Value) string {
-	text, err := r.expand(r.literal(key, value))
+// verbatim is literal where a variable would stay text, and match nothing.
+func (r *reader) verbatim(key string, value hujson.Value) string {
+	text := r.literal(key, value)
+	if strings.Contains(text, "${") {
+		r.fail(key, value, "takes a name or a pattern here, and no ${…}")
+	}
+	return text
+}
+
+func (r *reader) text(key string, value hujson.Value) string { return r.expanded(key, value, false) }
+
+// argument takes one that has several words for a shell's script.
+func (r *reader) argument(key string, value hujson.Value) string {
+	return r.expanded(key, value, strings.ContainsAny(stringOf(value), " \n"))
+}
+
+func (r *reader) expanded(key string, value hujson.Value, isScript bool) string {
+	text, err := r.expand(r.literal(key, value), isScript)
 	if err != nil {
 		r.fail(key, value, "%v", err)
 	}
@@ -259,14 +328,14 @@ func (r *reader) list(key string, value hujson.Value, read func(string, hujson.V
 	return texts
 }
 
-func (r *reader) table(key string, value hujson.Value) map[string]string {
+func (r *reader) table(key string, value hujson.Value, read func(string, hujson.Value) string) map[string]string {
 	if value.Value.Kind() != '{' {
 		r.fail(key, value, "must be an object of names and values")
 	}
 	table := map[string]string{}
 	for _, member := range membersOf(value) {
 		if member.Value.Value.Kind() != 'n' {
-			table[keyOf(member)] = r.text(key, member.Value)
+			table[r.verbatim(key, member.Name)] = read(key, member.Value)
 		}
 	}
 	return table

@@ -19,7 +19,7 @@ func TestReference(t *testing.T) {
 	require.NoError(t, err)
 	prefixes := map[string]string{"readKey": "", "readOwnKey": "", "readOAuth": "oauth."}
 	spellings := map[string]string{"clientid": "client_id", "clientsecret": "client_secret", "callbackport": "callback_port", "tokenurl": "token_url",
-		"clientmetadataurl": "client_metadata_url"}
+		"clientmetadataurl": "client_metadata_url", "redirecturi": "redirect_uri"}
 	var keys []string
 	for _, declaration := range file.Decls {
 		function, ok := declaration.(*ast.FuncDecl)

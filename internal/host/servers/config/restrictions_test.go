@@ -165,7 +165,7 @@ func TestRestrictionThatCannotBeHonouredRefusesTheEntry(t *testing.T) {
 		`"mcp": {"exclude": ["my db"]}`:                                "does not know",
 		`"mcp": {"blocked": ["my db"]}`:                                "does not know",
 		`"permissionz": {"deny": ["mcp__my_db"]}`:                      "does not know",
-		`"permissions": [{"action": "*", "effect": "deny"}]`:           "does not know",
+		`"permissions": [{"action": "*", "effect": "deny"}]`:           "cannot enforce",
 		`"amp.mcpPermissions": [{"action": "reject"}]`:                 "does not know",
 		`"useSandbox": true`:                                           "does not know",
 		`"deny": ["wipe"]`:                                             "does not know",

@@ -48,10 +48,8 @@ type sandboxReader struct {
 }
 
 func sandboxMember(object hujson.Value, key string) (value hujson.Value, isSet bool) {
-	if values := membersNamed(object, key); values != nil {
-		return values[0], true
-	}
-	return value, false
+	value = valueAt(object, key)
+	return value, !isNull(value)
 }
 
 // readSandbox reads "sandbox" and "sandboxEnabled" together with the file's settings. Those
@@ -89,15 +87,6 @@ func (r *reader) readSandbox(e *Entry) {
 		s.NoNetwork = s.sharesLimit
 	}
 	e.Sandbox = s.Sandbox
-}
-
-func membersNamed(object hujson.Value, key string) (values []hujson.Value) {
-	for _, member := range membersOf(object) {
-		if keyOf(member) == key && member.Value.Value.Kind() != 'n' {
-			values = append(values, member.Value)
-		}
-	}
-	return values
 }
 
 func (s *sandboxReader) truth(key string, value hujson.Value) bool {
@@ -237,7 +226,7 @@ func (e *Entry) SetSandbox(text string) error {
 	if err != nil {
 		return err
 	}
-	s := &sandboxReader{reader: &reader{source: &source{workspace: dir}}}
+	s := &sandboxReader{reader: &reader{source: &source{root: null, folder: dir, workspace: dir}}}
 	s.readValue(value)
 	s.settleNetwork("sandbox", value, false)
 	e.Sandbox = s.Sandbox
@@ -256,7 +245,7 @@ func (r *reader) checkGrants(e *Entry) error {
 	if e.Sandbox.Mode != SandboxOn {
 		return nil
 	}
-	return sandbox.CheckGrants(e.SandboxSpec(), r.path, r.envFile)
+	return sandbox.CheckGrants(e.SandboxSpec(), append(r.files(), r.path)...)
 }
 
 // SandboxSpec returns what the entry says about its processes' files.

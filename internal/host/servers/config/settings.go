@@ -41,16 +41,21 @@ var rules = map[string]rule{
 	"allowedmcpservers":      (*reader).allowMatchingServers,
 	"deniedmcpservers":       (*reader).denyMatchingServers,
 	"permissions.deny":       (*reader).denyTools,
-	"permissions.ask":        (*reader).refuseAsking,
+	"permissions.ask":        (*reader).askAboutTools,
 	"disallowedtools":        (*reader).denyTools,
 	"hooks.pretooluse":       (*reader).refuseHooks,
 	// VS Code
 	"chat.mcp.enabled": (*reader).enableServers,
 	"chat.mcp.access":  (*reader).enableServers,
+	// Zed
+	"agent.toolpermissions": (*reader).permitZedTools,
+	"disableai":             (*reader).disableServers,
 	// Others, and an entry's key one level too high
 	"mcp.enabled":       (*reader).enableServers,
 	"disabledservers":   (*reader).excludeServers,
 	"disabledtools":     (*reader).excludeTools,
+	"deniedtools":       (*reader).excludeTools,
+	"blockedtools":      (*reader).excludeTools,
 	"amp.tools.disable": (*reader).excludeTools,
 }
 
@@ -63,21 +68,17 @@ var (
 	harmless = regexp.MustCompile(`always|auto|^allowedtools$`)
 )
 
-// findSettings returns the settings in the object at a path, which is empty for the whole file.
-func findSettings(object hujson.Value, path ...string) (found []setting) {
+// findSettings returns the settings among the members of the object at a path, which is empty for the whole file.
+func findSettings(members []hujson.ObjectMember, path ...string) (found []setting) {
 	const deepest = 3
-	for _, member := range membersOf(object) {
+	for _, member := range members {
 		here := append(slices.Clip(path), keyOf(member))
-		key, value := strings.Join(here, "."), member.Value
-		switch apply := ruleFor(here, value); {
-		case value.Value.Kind() == 'n' || isComment(keyOf(member)):
-		case slices.Contains([]string{"mcpServers", "servers", "mcp.servers", "mcp.mcpServers"}, key):
-		case key == "projects":
-			found = append(found, projectSettings(value)...)
+		switch apply := ruleFor(here, member.Value); {
+		case isNull(member.Value) || isComment(strings.TrimPrefix(keyOf(member), "mcp.")):
 		case apply != nil:
-			found = append(found, setting{key, value, apply})
+			found = append(found, setting{strings.Join(here, "."), member.Value, apply})
 		case len(here) < deepest:
-			found = append(found, findSettings(value, here...)...)
+			found = append(found, findSettings(membersOf(member.Value), here...)...)
 		}
 	}
 	return found
@@ -91,9 +92,9 @@ func ruleFor(path []string, value hujson.Value) rule {
 		return rules[plain]
 	case plain == "tools" && kind != '{':
 		return (*reader).listAgentTools
-	case len(path) == 2 && (path[0] == "permission" || path[0] == "tools" && kind == 'f'):
-		return (*reader).permitTools
-	case (plain == "permission" || plain == "permissions") && kind == '{', plain == "permission" && written(value) == "allow":
+	case path[0] == "permission", path[0] == "permissions" && kind == '[', len(path) == 2 && path[0] == "tools" && kind == 'f':
+		return nil // See applyPermissions.
+	case plain == "permissions" && kind == '{':
 		return nil
 	}
 	for known := range rules {
@@ -101,7 +102,7 @@ func ruleFor(path []string, value hujson.Value) rule {
 			return (*reader).refuseUnknown
 		}
 	}
-	isOutermost := len(path) == 1 || len(path) == 2 && path[0] == "mcp"
+	isOutermost := len(path) == 1
 	isRestriction := restricting.MatchString(plain) && aboutServers.MatchString(plain) && !harmless.MatchString(plain)
 	if isOutermost && kind != 'f' && (isRestriction || aboutSandbox.MatchString(plain)) {
 		return (*reader).refuseUnknown
@@ -109,26 +110,8 @@ func ruleFor(path []string, value hujson.Value) rule {
 	return nil
 }
 
-// projectSettings returns what Claude Code has switched off in single projects.
-func projectSettings(projects hujson.Value) (found []setting) {
-	for _, project := range membersOf(projects) {
-		for _, member := range membersOf(project.Value) {
-			if keyOf(member) == "disabledMcpServers" && member.Value.Value.Kind() != 'n' {
-				found = append(found, setting{"disabledMcpServers", member.Value, (*reader).refuseInProject})
-			}
-		}
-	}
-	return found
-}
-
 func (r *reader) refuseUnknown(_ *Entry, s setting) {
 	r.fail(s.key, s.value, "looks like a restriction, which Weft does not know; correct its name, or copy the entry to a file without it")
-}
-
-func (r *reader) refuseInProject(_ *Entry, s setting) {
-	if r.isNamedIn(s, loosely) {
-		r.fail(s.key, s.value, "switches the server off in one project, and Weft cannot tell projects apart; copy the entry to a file of its own")
-	}
 }
 
 // isNamedIn reports whether a list of servers has the entry, once fold has been applied to both.

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -33,7 +34,11 @@ func (r *reader) readClientKey(e *Entry, key string, value hujson.Value) {
 	plain := plainKey(key)
 	isKey := func(known string) bool { return plainKey(known) == plain }
 	switch {
-	case isComment(key):
+	case isComment(key), isHeaderKey(plain), r.readCodexKey(e, key, value):
+	case key == "tools" && r.isCodex && isToolTable(value):
+		r.readToolTable(e, value)
+	case suppliesCredential(plain, value):
+		r.fail(key, value, cannotSupply)
 	case slices.ContainsFunc(hidingKeys, isKey):
 		r.readHiddenTools(e, key, value)
 	case slices.ContainsFunc(listingKeys, isKey):
@@ -79,6 +84,9 @@ func (r *reader) refuseNested(outermost string, value hujson.Value, at place) {
 	}
 	for _, member := range membersOf(value) {
 		key, plain := keyOf(member), plainKey(keyOf(member))
+		if plain == "headers" && !isEmpty(member.Value) && !slices.Contains(requestKeys, outermost) {
+			r.fail(outermost, member.Value, cannotSupply)
+		}
 		if isComment(key) || plain == "env" || plain == "headers" || member.Value.Value.Kind() == 'n' {
 			continue
 		}
@@ -122,12 +130,14 @@ func (r *reader) readHiddenTools(e *Entry, key string, value hujson.Value) {
 	for _, element := range elementsOf(value) {
 		name := widen(r.word(key, element))
 		r.checkName(key, element, name)
+		before := len(e.Hidden)
 		e.Hidden = append(e.Hidden, globPattern(name))
 		if strings.HasPrefix(name, "mcp__") || strings.HasPrefix(name, "*__") {
 			e.hide(r.toolsIn(name, qualifiers...))
 		} else {
 			e.hide(r.unqualified(name))
 		}
+		e.noteName(name, e.Hidden[before:])
 	}
 }
 
@@ -139,16 +149,39 @@ func (r *reader) readListedTools(e *Entry, key string, value hujson.Value) {
 			name, _, _ = strings.Cut(name, "(") // Gemini CLI takes "name(anything)" for the name.
 		}
 		r.checkName(key, element, name)
+		before := len(patterns)
 		for _, glob := range append(r.unqualified(name), name) {
 			patterns = append(patterns, globPattern(glob))
 		}
+		e.noteName(name, patterns[before:])
 	}
 	e.Only = append(e.Only, patterns)
 }
 
+func (e *Entry) noteName(name string, patterns []string) {
+	if e.NamedTools == nil {
+		e.NamedTools = map[string][]string{}
+	}
+	e.NamedTools[name] = append(e.NamedTools[name], patterns...)
+}
+
+// UnmatchedNames returns the names and patterns in the entry's own lists that match none of the server's tools.
+func (e *Entry) UnmatchedNames(tools []string) (names []string) {
+	named := maps.Collect(maps.All(e.NamedTools))
+	for _, pattern := range slices.Concat(e.Allow, e.Deny) {
+		named[pattern] = append(slices.Clip(named[pattern]), pattern)
+	}
+	for _, name := range slices.Sorted(maps.Keys(named)) {
+		if !slices.ContainsFunc(tools, matcher(named[name])) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 // NarrowsTools reports whether the entry may hide a tool.
 func (e *Entry) NarrowsTools() bool {
-	return e.Allow != nil || len(e.Deny)+len(e.Only)+len(e.Hidden) > 0
+	return e.Allow != nil || len(e.Deny)+len(e.Only)+len(e.Hidden)+len(e.PartlyHidden) > 0
 }
 
 // ToolFilter returns what reports whether all of the entry's lists let a tool through. The entry must have passed Check.
@@ -157,6 +190,10 @@ func (e *Entry) ToolFilter() func(tool string) bool {
 	var lists []func(string) bool
 	for _, patterns := range e.Only {
 		lists = append(lists, matcher(patterns))
+	}
+	for _, rule := range e.PartlyHidden {
+		isNamed, isException := matcher(rule.Hidden), matcher(rule.Except)
+		lists = append(lists, func(tool string) bool { return !isNamed(tool) || isException(tool) })
 	}
 	if e.Allow != nil { // An empty one allows nothing.
 		lists = append(lists, matcher(e.Allow))

@@ -10,7 +10,7 @@ import (
 )
 
 func TestBatchFilesAreKnownByTheirEnding(t *testing.T) {
-	for path, want := range map[string]bool{`C:\nodejs\npx.cmd`: true, `run.BAT`: true, `npx.cmd. `: true, `node.exe`: false, `a.cmd\node.exe`: false} {
+	for path, want := range map[string]bool{`C:\nodejs\npx.cmd`: true, `run.BAT`: true, `npx.cmd .`: true, `node.exe`: false, `a.cmd\node.exe`: false} {
 		assert.Equal(t, want, batchFile.MatchString(path), path)
 	}
 }

@@ -49,7 +49,7 @@ func accountOf(e *config.Entry) *oauth.Account {
 	return &oauth.Account{
 		Name: e.Service, URL: e.For(bus.Anonymous).URL,
 		ClientID: e.OAuth.ClientID, ClientSecret: e.OAuth.ClientSecret, Scopes: e.OAuth.Scopes, CallbackPort: e.OAuth.CallbackPort,
-		Issuer: e.OAuth.Issuer, TokenURL: e.OAuth.TokenURL, MetadataURL: e.OAuth.MetadataURL,
+		Issuer: e.OAuth.Issuer, TokenURL: e.OAuth.TokenURL, MetadataURL: e.OAuth.MetadataURL, RedirectURI: e.OAuth.RedirectURI,
 	}
 }
 

@@ -36,6 +36,8 @@ type Account struct {
 	Issuer, TokenURL string
 	// Scopes, if set, replace those that the server suggests.
 	Scopes []string
+	// RedirectURI, if set, is the one that the client was registered with.
+	RedirectURI string
 	// CallbackPort is where a sign-in's browser comes back to, or 0 for any port.
 	CallbackPort int
 

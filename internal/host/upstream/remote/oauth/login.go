@@ -1,6 +1,7 @@
 package oauth
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,26 +9,32 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strconv"
 	"sync"
 	"time"
 
+	"github.com/weft-mcp/weft/internal/loopback"
 	"github.com/weft-mcp/weft/internal/oauthflow"
 	"github.com/weft-mcp/weft/protocol"
 )
 
-const loginTimeout = 10 * time.Minute
+const (
+	loginTimeout = 10 * time.Minute
+	// defaultRedirect has no port, since an issuer must take any for this host.
+	defaultRedirect = "http://127.0.0.1/callback"
+)
 
 // Login has a person sign in, in answer to the server's 401, and stores the token. It writes instructions to out.
 func (a *Account) Login(ctx context.Context, refusal *http.Response, out io.Writer) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, loginTimeout, fmt.Errorf("nobody signed in within %v", loginTimeout))
 	defer cancel()
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprint("127.0.0.1:", a.CallbackPort))
+	listener, redirect, err := a.listen(ctx)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = listener.Close() }()
 
-	signedIn, err := a.signIn(ctx, refusal, listener, out)
+	signedIn, err := a.signIn(ctx, refusal, listener, redirect, out)
 	if err != nil {
 		return fmt.Errorf("cannot sign in to %s: %w", a.Name, err)
 	}
@@ -39,12 +46,26 @@ func (a *Account) Login(ctx context.Context, refusal *http.Response, out io.Writ
 	return err
 }
 
-func (a *Account) signIn(ctx context.Context, refusal *http.Response, listener net.Listener, out io.Writer) (*oauthflow.Grant, error) {
+// listen opens the port that the browser comes back to.
+func (a *Account) listen(ctx context.Context) (listener net.Listener, redirect string, err error) {
+	address, err := url.Parse(cmp.Or(a.RedirectURI, defaultRedirect))
+	if err != nil || address.Scheme != "http" || !loopback.Host(address.Hostname()) {
+		return nil, "", fmt.Errorf(`the "redirect_uri" of %s must be on this machine, such as http://localhost:7777/callback`, a.Name)
+	}
+	listener, err = new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), strconv.Itoa(a.CallbackPort))))
+	if err != nil {
+		return nil, "", err
+	}
+	_, port, _ := net.SplitHostPort(listener.Addr().String())
+	address.Host = net.JoinHostPort(address.Hostname(), port)
+	return listener, address.String(), nil
+}
+
+func (a *Account) signIn(ctx context.Context, refusal *http.Response, listener net.Listener, redirect string, out io.Writer) (*oauthflow.Grant, error) {
 	issuer, err := a.discover(ctx, refusal.Request.URL, oauthflow.ChallengeIn(refusal.Header))
 	if err != nil {
 		return nil, err
 	}
-	redirect := fmt.Sprintf("http://%s/callback", listener.Addr())
 	client, err := flow.ClientAt(ctx, issuer, a.identity(), redirect)
 	if err != nil {
 		return nil, a.withAdvice(err, redirect)
@@ -70,7 +91,7 @@ func (a *Account) signIn(ctx context.Context, refusal *http.Response, listener n
 // withAdvice says how to give an issuer the kind of client that it takes.
 func (a *Account) withAdvice(err error, redirect string) error {
 	if a.CallbackPort == 0 {
-		redirect = "http://127.0.0.1/callback" // An issuer must take any port for this one.
+		redirect = cmp.Or(a.RedirectURI, defaultRedirect)
 	}
 	switch {
 	case errors.Is(err, oauthflow.ErrNeedsClientID):
