@@ -4,16 +4,19 @@ import (
 	"context"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/weft-mcp/weft/internal/kv"
 )
 
 // Get returns a session, from the cache unless this edge may have missed an event about it.
-func (s *Store) Get(ctx context.Context, id string) (*Session, error) {
+// The user is who asks, and need not be its owner.
+func (s *Store) Get(ctx context.Context, user, id string) (*Session, error) {
 	entry, mayBeStale := s.lookUp(id)
 	switch {
 	case entry == nil:
 		var err error
-		entry, err = s.load(ctx, id)
+		entry, err = s.load(ctx, id, s.missesOf(user))
 		if err != nil {
 			return nil, err
 		}
@@ -24,6 +27,15 @@ func (s *Store) Get(ctx context.Context, id string) (*Session, error) {
 		return nil, ErrEnded
 	}
 	return entry.session, nil
+}
+
+func (s *Store) missesOf(user string) *rate.Limiter {
+	misses, ok := s.misses.Get(user)
+	if !ok {
+		misses = rate.NewLimiter(missesPerSecond, missBurst)
+		s.misses.Add(user, misses)
+	}
+	return misses
 }
 
 func (s *Store) lookUp(id string) (entry *cached, mayBeStale bool) {
@@ -49,7 +61,7 @@ func (s *Store) lookUp(id string) (entry *cached, mayBeStale bool) {
 func (s *Store) verify(ctx context.Context, id string, known *cached) *cached {
 	patience, cancel := context.WithTimeout(ctx, verifyTimeout)
 	defer cancel()
-	current, err := s.load(patience, id)
+	current, err := s.load(patience, id, nil)
 	if err == nil {
 		return current
 	}
@@ -61,12 +73,12 @@ func (s *Store) verify(ctx context.Context, id string, known *cached) *cached {
 	return known
 }
 
-// load reads a session from the store into the cache.
-func (s *Store) load(ctx context.Context, id string) (*cached, error) {
+// load reads a session from the store into the cache. Misses is nil for one that is known to have existed.
+func (s *Store) load(ctx context.Context, id string, misses *rate.Limiter) (*cached, error) {
 	if !validID.MatchString(id) {
 		return nil, ErrEnded
 	}
-	stored, err := s.bucket.ReadCertain(ctx, id, s.misses)
+	stored, err := s.bucket.ReadCertain(ctx, id, misses)
 	if err != nil {
 		return nil, err
 	}
@@ -109,7 +121,7 @@ func (s *Store) Run(ctx context.Context) {
 			return
 		case id := <-s.recheck:
 			// On any failure the cached record goes on serving, and is checked again later.
-			if entry, err := s.load(ctx, id); err == nil {
+			if entry, err := s.load(ctx, id, nil); err == nil {
 				if entry.session != nil && time.Since(entry.written) > renewAfter {
 					if revision, err := s.bucket.Write(ctx, id, encode(entry.session), entry.revision); err == nil {
 						s.remember(id, &cached{session: entry.session, revision: revision, written: time.Now()})

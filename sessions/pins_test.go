@@ -15,19 +15,24 @@ import (
 	"github.com/weft-mcp/weft/internal/embedded"
 )
 
+func joinBus(ctx context.Context, t *testing.T) (*bus.Conn, *edges.Group) {
+	log := slog.New(slog.NewTextHandler(t.Output(), nil))
+	server, err := embedded.Start(ctx, embedded.Options{Listen: "127.0.0.1:0", Data: t.TempDir(), Log: log})
+	require.NoError(t, err)
+	t.Cleanup(server.Stop)
+	conn, err := bus.Dial(ctx, bus.Config{URL: server.URL(), Log: log})
+	require.NoError(t, err)
+	t.Cleanup(conn.NATS.Close)
+	peers, err := edges.Join(conn)
+	require.NoError(t, err)
+	return conn, peers
+}
+
 func TestPinInUseOutlivesItsRecord(t *testing.T) {
 	t.Parallel()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	log := slog.New(slog.NewTextHandler(t.Output(), nil))
-	server, err := embedded.Start(ctx, embedded.Options{Listen: "127.0.0.1:0", Data: t.TempDir(), Log: log})
-	require.NoError(t, err)
-	defer server.Stop()
-	conn, err := bus.Dial(ctx, bus.Config{URL: server.URL(), Log: log})
-	require.NoError(t, err)
-	defer conn.NATS.Close()
-	peers, err := edges.Join(conn)
-	require.NoError(t, err)
+	conn, peers := joinBus(ctx, t)
 	pins, err := OpenPins(ctx, conn, peers, nil)
 	require.NoError(t, err)
 	var running sync.WaitGroup

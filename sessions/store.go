@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/singleflight"
 	"golang.org/x/time/rate"
 
@@ -36,7 +37,8 @@ const (
 	// waiting for the edges. verifyTimeout is how long a call waits for such a check.
 	freshFor      = edges.ConfirmTimeout / 2
 	verifyTimeout = 300 * time.Millisecond
-	// To be certain that a session does not exist takes a write. The burst is for when a lost store takes all sessions with it.
+	// To be certain that a session does not exist takes a write, so each user gets only so many.
+	// The burst is for when a lost store takes all sessions with it.
 	missesPerSecond, missBurst = 500, 10_000
 	cacheSize                  = 16_384
 	maxRecordSize              = 256 << 10
@@ -51,7 +53,7 @@ type Store struct {
 	edges     *edges.Group
 	onChange  ChangeHandler
 	recheck   chan string
-	misses    *rate.Limiter
+	misses    *lru.Cache[string, *rate.Limiter] // by the user who asks
 	recording singleflight.Group
 
 	mu         sync.Mutex
@@ -84,7 +86,7 @@ func Open(ctx context.Context, conn *bus.Conn, peers *edges.Group, onChange Chan
 		return nil, err
 	}
 	s := &Store{bucket: bucket, edges: peers, onChange: onChange, recheck: make(chan string, 4096), cache: recent.NewShared(cacheSize, weighCached)}
-	s.misses = rate.NewLimiter(missesPerSecond, missBurst)
+	s.misses = recent.NewLocked[string, *rate.Limiter](cacheSize)
 	s.owners, err = kv.New(conn, "owners", maxIdle)
 	if err != nil {
 		return nil, err
@@ -160,7 +162,7 @@ func (s *Store) End(ctx context.Context, id string) error {
 
 func (s *Store) swap(ctx context.Context, id string, next func(*Session) ([]byte, error)) error {
 	for attempt := range maxAttempts {
-		current, err := s.load(ctx, id)
+		current, err := s.load(ctx, id, nil)
 		if err != nil {
 			return err
 		}

@@ -32,7 +32,7 @@ type Sessions struct {
 // Attach sets the caller's session. It fails with protocol.CodeNoSession if the
 // session certainly is not this caller's, and as unavailable if the store cannot say.
 func (s *Sessions) Attach(ctx context.Context, caller *call.Caller, id string) error {
-	session, err := s.store.Get(ctx, id)
+	session, err := s.store.Get(ctx, caller.Identity.User, id)
 	switch {
 	case err != nil:
 		return sessions.Failure(err)

@@ -39,7 +39,7 @@ func (s *Streams) Follow(ctx context.Context, caller *call.Caller, v view.View, 
 	}
 	return stream.run(ctx, func() ([]sessions.Subscription, error) {
 		// This also keeps the session from idling out. A store that is down ends nothing.
-		switch session, err := s.Router.Sessions.Get(ctx, caller.Session.ID); {
+		switch session, err := s.Router.Sessions.Get(ctx, caller.Identity.User, caller.Session.ID); {
 		case errors.Is(err, sessions.ErrEnded):
 			return nil, err
 		case err == nil:
