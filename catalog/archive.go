@@ -13,6 +13,7 @@ import (
 
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/internal/kv"
+	"github.com/weft-mcp/weft/internal/throttle"
 	"github.com/weft-mcp/weft/protocol"
 )
 
@@ -117,6 +118,7 @@ func (a *archive) save(service string, v *version) {
 
 func (a *archive) run(ctx context.Context) {
 	var retry <-chan time.Time
+	seldom := throttle.Logger(a.log, time.Minute)
 	for {
 		select {
 		case <-ctx.Done():
@@ -125,8 +127,8 @@ func (a *archive) run(ctx context.Context) {
 		case <-retry:
 		}
 		if err := a.flush(ctx); err != nil && ctx.Err() == nil {
-			a.log.Warn("cannot store the catalog; calls are not affected", "cause", err)
-			retry = time.After(10 * time.Second)
+			seldom.Warn("cannot store the catalog; calls are not affected", "cause", err)
+			retry = time.After(5 * time.Second)
 		}
 	}
 }

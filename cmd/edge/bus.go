@@ -16,6 +16,7 @@ import (
 	"github.com/weft-mcp/weft/internal/embedded"
 	"github.com/weft-mcp/weft/internal/keeper"
 	"github.com/weft-mcp/weft/internal/kv"
+	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/internal/policy"
 )
 
@@ -27,8 +28,44 @@ type busFlags struct {
 	BusConfig  string     `group:"Embedded bus (without --nats)" placeholder:"FILE" help:"An ordinary nats-server configuration."`
 }
 
+// storeGrace is how long after its drain a stopping edge waits for a store that does not work.
+const storeGrace = 5 * time.Second
+
 // joinBus connects to the bus of --nats, or else starts one. Leave must follow.
 func (f *flags) joinBus(ctx context.Context, rules *policy.Live, log *slog.Logger) (conn *bus.Conn, leave func(), err error) {
+	conn, disconnect, err := f.connect(ctx, rules, log)
+	if err != nil {
+		return nil, nil, err
+	}
+	joined, end := context.WithCancel(context.WithoutCancel(ctx))
+	var group sync.WaitGroup
+	group.Go(func() {
+		select {
+		case <-ctx.Done():
+			giveUpOnStore(joined, conn, f.Drain+storeGrace)
+		case <-joined.Done():
+		}
+	})
+	return conn, func() {
+		end()
+		group.Wait()
+		disconnect()
+	}, nil
+}
+
+// giveUpOnStore lets an edge stop. The servers and devices that it hosts keep the results of
+// their tasks until those are stored, or the connection is closed, however long that takes.
+func giveUpOnStore(ctx context.Context, conn *bus.Conn, after time.Duration) {
+	for wait := after; pause.For(ctx, wait); wait = time.Second {
+		if conn.StoreTrouble.Err() != nil || !conn.NATS.IsConnected() {
+			conn.Log.Error("stopping although the store does not work; tasks whose results are not stored will end as outcome_unknown")
+			conn.NATS.Close()
+			return
+		}
+	}
+}
+
+func (f *flags) connect(ctx context.Context, rules *policy.Live, log *slog.Logger) (conn *bus.Conn, leave func(), err error) {
 	const name = "weft edge"
 	if f.NATS != "" {
 		if f.BusConfig != "" {

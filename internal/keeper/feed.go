@@ -14,8 +14,12 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// minTTL is the shortest life that JetStream gives a record.
-const minTTL = time.Second
+const (
+	// minTTL is the shortest life that JetStream gives a record.
+	minTTL = time.Second
+	// maxChase is how many records catchUp takes of those that are written meanwhile.
+	maxChase = 10_000
+)
 
 // feed delivers a stream's records without their values: those that it has, and then each new one.
 type feed struct {
@@ -72,14 +76,19 @@ func (f *feed) next(ctx context.Context) (r record, hasMore bool, err error) {
 	return r, meta.NumPending > 0, nil
 }
 
-// catchUp returns all that the stream has. Afterwards f.last says how far that goes.
-func (f *feed) catchUp(ctx context.Context) (records []record, err error) {
-	before := f.stream.CachedInfo().State
-	for hasMore := f.consumer.CachedInfo().NumPending > 0; hasMore; {
+// catchUp returns the stream's records up to f.last, which is no earlier than the stream's end when the feed was opened.
+// End is later than f.last if writers were faster. A key that is missing may then have been written in between.
+func (f *feed) catchUp(ctx context.Context) (records []record, end uint64, err error) {
+	before, newer := f.stream.CachedInfo().State, 0
+	hasMore := f.consumer.CachedInfo().NumPending > 0
+	for hasMore && newer < maxChase {
 		var r record
 		r, hasMore, err = f.nextIfAny(ctx)
 		if err != nil {
-			return nil, err
+			return nil, 0, err
+		}
+		if r.revision > before.LastSeq {
+			newer++
 		}
 		if r.revision != 0 {
 			r.unseen = 0
@@ -87,15 +96,17 @@ func (f *feed) catchUp(ctx context.Context) (records []record, err error) {
 		}
 	}
 	f.last = entry{revision: max(f.last.revision, before.LastSeq), written: max(f.last.written, before.LastTime.UnixNano())}
-	// A consumer passes over a block that cannot be read just now. Its records must not count as lost.
 	after, err := f.stream.Info(ctx)
-	if err != nil {
-		return nil, err
+	switch {
+	case err != nil:
+		return nil, 0, err
+	case uint64(len(records))+after.State.LastSeq < after.State.Msgs+f.last.revision:
+		// A consumer passes over a block that cannot be read just now. Its records must not count as lost.
+		return nil, 0, errors.New("some records could not be read")
+	case hasMore:
+		return records, after.State.LastSeq, nil
 	}
-	if uint64(len(records))+after.State.LastSeq < after.State.Msgs+f.last.revision {
-		return nil, errors.New("some records could not be read")
-	}
-	return records, nil
+	return records, f.last.revision, nil
 }
 
 // nextIfAny is next for records that may expire before their turn. It returns the zero record if none came for a while.

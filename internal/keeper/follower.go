@@ -132,9 +132,9 @@ func (f *follower) follow(ctx context.Context, opening embedded.Opening) error {
 		return err
 	}
 	defer feed.close(ctx)
-	records, err := feed.catchUp(ctx)
+	records, end, err := feed.catchUp(ctx)
 	if err == nil && mustCheck {
-		records, err = f.check(ctx, stream, old, records, feed.last.revision, opening.Began)
+		records, err = f.check(ctx, stream, old, records, end, opening.Began)
 	}
 	if err != nil {
 		return err

@@ -166,7 +166,7 @@ func (s *stream) retry(ctx context.Context, operation func(context.Context) erro
 		if errors.Is(err, ErrAccount) {
 			return err
 		}
-		if !pause.For(ctx, 100*time.Millisecond) {
+		if s.conn.NATS.IsClosed() || !pause.For(ctx, 100*time.Millisecond) {
 			return fmt.Errorf("the store does not answer: %w", err)
 		}
 	}

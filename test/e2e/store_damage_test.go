@@ -256,6 +256,37 @@ func TestKillsAndExpiryAreNoDamage(t *testing.T) {
 	}
 }
 
+func TestLedgerIsMadeAnewWhenItIsLong(t *testing.T) {
+	t.Parallel()
+	s := newOwnStore(t).start()
+	conn := joinBus(t, s.fabric)
+	bucket, err := kv.New(conn, "many", 0, kv.Durable)
+	require.NoError(t, err)
+	_, err = bucket.Put(testbed.Context(t), "first", []byte("kept"))
+	require.NoError(t, err)
+	path := filepath.Join(s.data, "ledger", "KV_weft_many")
+	const keys = 20_000
+	for longest := int64(0); ; {
+		for n := range keys {
+			require.NoError(t, conn.NATS.Publish(fmt.Sprint("$KV.weft_many.", n), []byte("x")))
+		}
+		revision, err := bucket.Put(testbed.Context(t), "last", []byte("x"))
+		require.NoError(t, err)
+		require.Less(t, revision, uint64(100*keys), "the ledger only grows")
+		info, err := os.Stat(path)
+		require.NoError(t, err)
+		if info.Size() < longest {
+			break
+		}
+		longest = info.Size()
+	}
+	s.Kill()
+	s.start().assertSound()
+	info, err := streamInfoOf(t, s.fabric, "KV_weft_many")
+	require.NoError(t, err)
+	assert.EqualValues(t, keys+2, info.State.Msgs)
+}
+
 func TestEdgesOfAnEmbeddedBusWaitForItsSync(t *testing.T) {
 	t.Parallel()
 	s := newOwnStore(t).start()

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"os"
 	"strings"
@@ -71,6 +72,7 @@ func TestStoreRecoversFromAFullDisk(t *testing.T) {
 		assert.Equal(t, "done", taskClient(t, e).TaskText(done))
 	}
 	assert.Contains(t, s.readiness(), "degraded")
+	assert.Contains(t, testbed.NewRaw(t, s.URL+"/metrics").Do(http.MethodGet, "").Body(), "weft_edge_store_ok 0")
 	awaitTrouble(t, s.Edge, complaint)
 
 	lift()
@@ -138,6 +140,17 @@ func TestEdgeStopsAndStartsOnAFullDisk(t *testing.T) {
 	awaitTrouble(t, s.Edge, "")
 	assert.Equal(t, "fx finished kept", taskClient(t, s.Edge).TaskText(id))
 	s.assertSound()
+}
+
+func TestResultOfAHostedServerDoesNotHoldUpAStop(t *testing.T) {
+	t.Parallel()
+	servers := fmt.Sprintf(`{"mcpServers": {"fx": {"command": %q, "tasks": {"wait": "optional"}}}}`, testbed.Program(t, testbed.FixtureProgram))
+	s := newOwnStore(t, "--drain", "1s", "--servers", testbed.File(t, "mcp.json", servers)).start()
+	taskClient(t, s.Edge).StartTask("fx__wait", `{"text":"lost"}`)
+	s.Await("started lost")
+	limit(t, s.Process, unix.RLIMIT_FSIZE, 0)
+	assert.Zero(t, s.Stop(16*time.Second), "the drain, and the 15 s that the manual asks for")
+	assert.Contains(t, s.Output(), "stopping although the store does not work")
 }
 
 func TestFirstStartOnAFullDisk(t *testing.T) {

@@ -17,6 +17,7 @@ import (
 var (
 	edgeReady        = telemetry.Describe("weft_edge_ready", "Whether /readyz says that the edge takes new clients.")
 	edgeRulesOK      = telemetry.Describe("weft_edge_rules_ok", "Whether the edge's config has loaded, and its rules are those of most edges.")
+	edgeStoreOK      = telemetry.Describe("weft_edge_store_ok", "Whether the edge knows of no failed write to the store, and of no damage.")
 	edgeStreams      = telemetry.Describe("weft_edge_streams", "Standing streams of clients at this edge.")
 	edgeInFlight     = telemetry.Describe("weft_edge_requests_in_flight", "Requests of this edge that a worker has yet to answer.", "service")
 	serviceUp        = telemetry.Describe("weft_service_up", "Whether an instance of the service takes calls.", "service")
@@ -67,6 +68,7 @@ func (m *Edge) read(s telemetry.Scrape) {
 	if e == nil {
 		return
 	}
+	s.Flag(edgeStoreOK, e.StoreProblem() == nil)
 	s.Flag(edgeRulesOK, e.RulesProblem() == nil)
 	s.Gauge(edgeStreams, e.StreamCount())
 	snapshot := e.Catalog().Snapshot()
