@@ -97,9 +97,14 @@ func Start(ctx context.Context, conn *bus.Conn, store *embedded.Store) (stop fun
 		cancel()
 		k.group.Wait()
 	}
-	// Other fabrics may share the bus. They get syncs and answers, but no ledgers.
 	for subject, handle := range map[string]nats.MsgHandler{
-		"*.store.*":                           k.onRequest,
+		conn.Fabric + ".store.*": k.onRequest,
+		// Other fabrics may share the bus, and get all but ledgers. A --bus-config may deny this edge their subjects.
+		"*.store.*": func(msg *nats.Msg) {
+			if !strings.HasPrefix(msg.Subject, conn.Fabric+".") {
+				k.onRequest(msg)
+			}
+		},
 		"$JS.EVENT.ADVISORY.STREAM.CREATED.*": func(msg *nats.Msg) { k.follow(lastToken(msg.Subject)) },
 	} {
 		unsubscribe, err := conn.Subscribe(subject, handle)

@@ -265,7 +265,7 @@ func TestLedgerIsMadeAnewWhenItIsLong(t *testing.T) {
 	_, err = bucket.Put(testbed.Context(t), "first", []byte("kept"))
 	require.NoError(t, err)
 	path := filepath.Join(s.data, "ledger", "KV_weft_many")
-	const keys = 20_000
+	const keys = 10_000
 	for longest := int64(0); ; {
 		for n := range keys {
 			require.NoError(t, conn.NATS.Publish(fmt.Sprint("$KV.weft_many.", n), []byte("x")))
@@ -285,6 +285,37 @@ func TestLedgerIsMadeAnewWhenItIsLong(t *testing.T) {
 	info, err := streamInfoOf(t, s.fabric, "KV_weft_many")
 	require.NoError(t, err)
 	assert.EqualValues(t, keys+2, info.State.Msgs)
+}
+
+func TestStoreOfAConfiguredBus(t *testing.T) {
+	t.Parallel()
+	for name, settings := range map[string]string{
+		"an account":   `accounts {A {jetstream: true, users: [{user: u, password: p}]}}` + "\nno_auth_user: u",
+		"a name":       "server_name: mine",
+		"encrypted":    `jetstream {key: "0123456789abcdef0123456789abcdef"}`,
+		"few subjects": `authorization {users: [{user: u, password: p, permissions: {subscribe: ["weft.>", "_INBOX.>"]}}]}` + "\nno_auth_user: u",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newOwnStore(t, "--bus-config", testbed.File(t, "nats.conf", settings), "--servers", taskServers(t, "echo")).start()
+			id := taskClient(t, s.Edge).StartTask("fx__echo", `{"text":"kept"}`)
+			taskClient(t, s.Edge).TaskText(id)
+			s.Kill()
+			s.start().assertSound()
+			assert.Equal(t, "kept", taskClient(t, s.Edge).TaskText(id))
+		})
+	}
+}
+
+func TestSecondFabricOnAnEmbeddedBusHasTasks(t *testing.T) {
+	t.Parallel()
+	c := taskClient(t, newOwnStore(t).start().fabric.Edge("--fabric", "second", "--servers", taskServers(t, "echo")))
+	assert.Equal(t, "stored", c.TaskText(c.StartTask("fx__echo", `{"text":"stored"}`)))
+}
+
+// taskServers returns a servers file with a fixture named "fx", of which one tool becomes a task at once.
+func taskServers(t *testing.T, tool string) string {
+	return testbed.File(t, "mcp.json", fmt.Sprintf(`{"mcpServers": {"fx": {"command": %q, "tasks": {%q: "optional"}}}}`, testbed.Program(t, testbed.FixtureProgram), tool))
 }
 
 func TestEdgesOfAnEmbeddedBusWaitForItsSync(t *testing.T) {

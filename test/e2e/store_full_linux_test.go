@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"net/http"
 	"os"
 	"strings"
@@ -144,8 +143,7 @@ func TestEdgeStopsAndStartsOnAFullDisk(t *testing.T) {
 
 func TestResultOfAHostedServerDoesNotHoldUpAStop(t *testing.T) {
 	t.Parallel()
-	servers := fmt.Sprintf(`{"mcpServers": {"fx": {"command": %q, "tasks": {"wait": "optional"}}}}`, testbed.Program(t, testbed.FixtureProgram))
-	s := newOwnStore(t, "--drain", "1s", "--servers", testbed.File(t, "mcp.json", servers)).start()
+	s := newOwnStore(t, "--drain", "1s", "--servers", taskServers(t, "wait")).start()
 	taskClient(t, s.Edge).StartTask("fx__wait", `{"text":"lost"}`)
 	s.Await("started lost")
 	limit(t, s.Process, unix.RLIMIT_FSIZE, 0)
