@@ -27,6 +27,9 @@ const (
 	probeBytes, probeDescriptors = 64 << 10, 32
 )
 
+// ErrReopening is the Problem of a Store while JetStream restarts. Until that is over, a stream may seem not to exist.
+var ErrReopening = errors.New("it is being reopened")
+
 // Store is a server's JetStream. After one failed write, nats-server refuses all later ones until JetStream is restarted.
 // So a Store waits until the disk works, and then restarts JetStream alone. Connections and calls are not touched.
 //
@@ -42,17 +45,23 @@ type Store struct {
 	probing sync.Mutex
 	probed  time.Time
 
-	mu       sync.Mutex
-	problem  error
-	onChange func(problem error)
-	opening  Opening
-	end      context.CancelFunc // of opening
+	mu          sync.Mutex
+	problem     error
+	isReopening bool
+	onChange    func(problem error)
+	opening     Opening
+	end         context.CancelFunc // of opening
 }
 
 // Opening is the time from one start of JetStream to the next. Its context ends with it.
 type Opening struct {
 	context.Context
 	Began time.Time
+}
+
+func newOpening(began time.Time) (Opening, context.CancelFunc) {
+	ctx, end := context.WithCancel(context.Background())
+	return Opening{ctx, began}, end
 }
 
 func newStore(config *server.Options, log *slog.Logger, beforeOpen func(*Store)) *Store {
@@ -64,7 +73,7 @@ func newStore(config *server.Options, log *slog.Logger, beforeOpen func(*Store))
 			CompressOK: true, UniqueTag: config.JetStreamUniqueTag,
 		},
 	}
-	s.beginOpening(time.Now())
+	s.opening, s.end = newOpening(time.Now())
 	return s
 }
 
@@ -137,6 +146,9 @@ func isOutOfRoom(err error) bool {
 func (s *Store) Problem() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.isReopening {
+		return ErrReopening
+	}
 	return s.problem
 }
 
@@ -175,7 +187,7 @@ func (s *Store) setProblemLocked(problem error) {
 	}
 }
 
-// OnChange has each new value of Problem passed to a function, beginning with the present one. It must not call the Store.
+// OnChange has each new cause of failure, or nil, passed to a function, beginning with the present one. It must not call the Store.
 func (s *Store) OnChange(report func(problem error)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -188,16 +200,6 @@ func (s *Store) Opening() Opening {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.opening
-}
-
-func (s *Store) beginOpening(began time.Time) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.end != nil {
-		s.end()
-	}
-	s.opening.Began = began
-	s.opening.Context, s.end = context.WithCancel(context.Background())
 }
 
 // onLog takes each of nats-server's warnings and errors, since nothing else tells of all failed writes.
@@ -231,25 +233,28 @@ func (s *Store) reopen() error {
 	if err := s.tryDisk(); err != nil {
 		return err
 	}
-	if err := s.nats.ShutdownJetStream(); err != nil {
-		return err
-	}
+	s.mu.Lock()
+	s.isReopening = true
+	s.mu.Unlock()
+	err := s.nats.ShutdownJetStream()
 	select {
 	case <-s.failed: // That was of the files which are now closed.
 	default:
 	}
-	defer s.beginOpening(time.Now())
+	began := time.Now()
 	// nats-server leaves out a stream that it cannot open, so the disk must still work afterwards.
-	if err := cmp.Or(s.open(), s.tryDisk()); err != nil {
-		return err
-	}
+	err = cmp.Or(err, s.open(), s.tryDisk())
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.failed) == 0 {
+	s.isReopening = false
+	s.end()
+	s.opening, s.end = newOpening(began)
+	if err == nil && len(s.failed) == 0 {
 		s.log.Info("the store works again")
 		s.setProblemLocked(nil)
 	}
-	return nil
+	return err
 }
 
 func (s *Store) open() error {

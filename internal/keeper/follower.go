@@ -171,7 +171,8 @@ func (f *follower) open(ctx context.Context, mustCheck bool) (stream jetstream.S
 	stream, err = f.js.Stream(ctx, f.stream)
 	isMissing := errors.Is(err, jetstream.ErrStreamNotFound)
 	if !mustCheck {
-		if isMissing { // An operator has deleted it.
+		isOpen := f.store.Problem() == nil
+		if state, _ := f.progress(); isMissing && isOpen && state.isChecked() { // An operator has deleted it.
 			_ = os.Remove(f.path)
 		}
 		return stream, nil, err

@@ -184,7 +184,9 @@ func (k *keeper) syncerOf(stream string) *syncer {
 
 func answer(request *nats.Msg, problem error) {
 	var text []byte
-	if problem != nil {
+	if errors.Is(problem, embedded.ErrReopening) {
+		text = []byte(kv.AnswerWait)
+	} else if problem != nil {
 		text = []byte(problem.Error())
 	}
 	_ = request.Respond(text) // Whoever misses it asks again.

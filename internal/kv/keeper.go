@@ -22,10 +22,14 @@ const (
 	VerbSync = "sync"
 	// VerbState asks whether the store is known to fail. VerbProbe has the disk tried first.
 	VerbState, VerbProbe = "state", "probe"
+	// AnswerWait says that the store is restarting, after which it may well work.
+	AnswerWait = "wait"
 )
 
 // ErrFailing marks the errors of an embedded store that cannot use its disk. It recovers by itself.
 var ErrFailing = errors.New("the store cannot use its disk")
+
+var errRestarting = errors.New("the store is restarting")
 
 const (
 	// topicKeeper holds the keeper's last complaint, for as long as showComplaint.
@@ -52,29 +56,40 @@ func (s *stream) request(ctx context.Context, verb, arguments string) error {
 	if err != nil {
 		return err
 	}
-	if len(reply.Data) == 0 {
+	switch string(reply.Data) {
+	case "":
 		return nil
+	case AnswerWait:
+		return errRestarting
 	}
 	err = fmt.Errorf("%w (%s)", ErrFailing, reply.Data)
 	s.conn.StoreTrouble.SetFor(topicKeeper, err, showComplaint)
 	return err
 }
 
-// ask returns ErrFailing or nil.
+// ask returns ErrFailing or nil. It waits out a restart of the store.
 func (s *stream) ask(ctx context.Context, verb string) error {
 	if !s.isKept() {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
 	defer cancel()
-	err := s.request(ctx, verb, "")
-	if err == nil {
-		s.conn.StoreTrouble.Clear(topicKeeper)
+	for {
+		attempt, cancelAttempt := context.WithTimeout(ctx, askTimeout)
+		err := s.request(attempt, verb, "")
+		cancelAttempt()
+		switch {
+		case err == nil:
+			s.conn.StoreTrouble.Clear(topicKeeper)
+			return nil
+		case errors.Is(err, ErrFailing):
+			return err
+		case !errors.Is(err, errRestarting):
+			return nil
+		case !pause.For(ctx, 50*time.Millisecond):
+			return fmt.Errorf("%w yet (%w)", ErrFailing, err)
+		}
 	}
-	if errors.Is(err, ErrFailing) {
-		return err
-	}
-	return nil
 }
 
 // diagnose follows a failure. JetStream says nothing when its disk refuses a write, so the keeper is asked.

@@ -41,6 +41,13 @@ func (s *ownStore) readiness() string {
 	return reply.Body()
 }
 
+// awaitRecovery asks /readyz first, since the status may be a second old.
+func (s *ownStore) awaitRecovery() {
+	s.t.Helper()
+	testbed.Eventually(s.t, "the edge is no longer degraded", func() bool { return s.readiness() == "ready\n" })
+	awaitTrouble(s.t, s.Edge, "")
+}
+
 func TestStoreRecoversFromAFullDisk(t *testing.T) {
 	t.Parallel()
 	s := newOwnStore(t).start()
@@ -82,8 +89,7 @@ func TestStoreRecoversFromAFullDisk(t *testing.T) {
 	assert.Less(t, time.Since(freed), 10*time.Second)
 	fx.Release("across")
 	assert.Equal(t, "fx finished across", running.Text())
-	awaitTrouble(t, s.Edge, "")
-	assert.Equal(t, "ready\n", s.readiness())
+	s.awaitRecovery()
 	assert.Len(t, fx.events, 3, "each call ran once")
 	assert.NotContains(t, s.Output()+other.Output(), "lost the bus")
 	s.assertSound()
@@ -105,7 +111,7 @@ func TestStoreRecoversFromALackOfDescriptors(t *testing.T) {
 	})
 	assert.ErrorContains(t, refusal.Response().Err(), "too many open files")
 	lift()
-	awaitTrouble(t, s.Edge, "")
+	s.awaitRecovery()
 	fresh.As(testbed.Legacy)
 
 	c := taskClient(t, other)
@@ -114,7 +120,7 @@ func TestStoreRecoversFromALackOfDescriptors(t *testing.T) {
 	fx.Release("kept")
 	other.Await("cannot store the outcome of a task yet")
 	lift()
-	awaitTrouble(t, s.Edge, "")
+	s.awaitRecovery()
 	assert.Equal(t, "fx finished kept", c.TaskText(id))
 	s.assertSound()
 }
@@ -136,7 +142,7 @@ func TestEdgeStopsAndStartsOnAFullDisk(t *testing.T) {
 	assert.Equal(t, "fx", known.At(s.URL+"/mcp").Call("fx__name", `{}`).Text())
 	awaitTrouble(t, s.Edge, "the store cannot use its disk")
 	lift()
-	awaitTrouble(t, s.Edge, "")
+	s.awaitRecovery()
 	assert.Equal(t, "fx finished kept", taskClient(t, s.Edge).TaskText(id))
 	s.assertSound()
 }
@@ -160,7 +166,7 @@ func TestFirstStartOnAFullDisk(t *testing.T) {
 	awaitTrouble(t, s.Edge, "the MQTT broker cannot use its disk")
 
 	lift()
-	awaitTrouble(t, s.Edge, "")
+	s.awaitRecovery()
 	c := taskClient(t, s.Edge)
 	assert.Equal(t, "stored", c.TaskText(c.StartTask("fx__echo", `{"text":"stored"}`)))
 	s.Await("bridging devices")
