@@ -235,8 +235,9 @@ func TestFinalTaskStaysFinalWhileItsOldLeaderIsCutOff(t *testing.T) {
 	cluster.CutRoute(leader, next)
 	cluster.CutRoute(leader, last)
 	server.Release("x")
+	assert.ErrorContains(t, stale.Task(protocol.MethodGetTask, id).Response().Err(), "the request needs the task store",
+		"the old leader still answers reads, and cannot know whether the task has ended")
 	assert.Equal(t, "fx finished x", resultAfterElections(t, c, id))
-	assert.ErrorContains(t, stale.Task(protocol.MethodGetTask, id).Response().Err(), "the request needs the task store")
 	assert.Contains(t, asking.Text(), "cut off from the rest", "a question does not wait for an answer that other edges would drop")
 	afterElections(t, "the edge on the lone node steps aside", func() bool { return !isReady(t, edges[leader]) })
 	assert.True(t, isReady(t, edges[next]))
