@@ -3,20 +3,17 @@ package kv
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/time/rate"
 
+	"github.com/weft-mcp/weft/internal/backoff"
 	"github.com/weft-mcp/weft/internal/pause"
 	"github.com/weft-mcp/weft/protocol"
 )
 
-const (
-	confirmKey    = "_confirm"
-	conflictPause = 20 * time.Millisecond
-)
+const confirmKey = "_confirm"
 
 // ErrRefused marks what the store has refused, as when it is full.
 var ErrRefused = errors.New("the store refuses")
@@ -37,7 +34,7 @@ func (s *Store) ReadCertain(ctx context.Context, key string, misses *rate.Limite
 		if misses != nil && !misses.Allow() {
 			return Entry{}, ErrTooManyMisses
 		}
-		if _, err = s.Write(ctx, key, nil, 0); !errors.Is(err, ErrConflict) || !pause.For(ctx, conflictPause) {
+		if _, err = s.Write(ctx, key, nil, 0); !errors.Is(err, ErrConflict) || !pause.For(ctx, 20*time.Millisecond) {
 			return Entry{Key: key}, err
 		}
 	}
@@ -45,30 +42,40 @@ func (s *Store) ReadCertain(ctx context.Context, key string, misses *rate.Limite
 
 // ReadCurrent is Read for when an older value would do harm.
 func (s *Store) ReadCurrent(ctx context.Context, key string) (Entry, error) {
-	for {
-		entry, err := s.Read(ctx, key)
-		if err == nil {
-			err = s.Confirm(ctx, entry)
-		}
-		if !errors.Is(err, ErrConflict) || !pause.For(ctx, rand.N(conflictPause)) {
-			return entry, err
-		}
+	entry, err := s.Read(ctx, key)
+	if err != nil {
+		return entry, err
 	}
+	return s.Confirm(ctx, entry)
 }
 
-// Confirm fails with ErrConflict unless an entry that was just read is still its key's latest, and no write to that is under way.
+// Confirm takes an entry that was just read, and returns it, or a later one, once it is certain to be its key's latest.
 //
 // A leader that is cut off from its cluster goes on answering reads for up to 20 s, but can commit no write. So on
 // a cluster this costs the write of a tombstone, under another key, on the condition that the entry's key has not changed.
-func (s *Store) Confirm(ctx context.Context, entry Entry) error {
+func (s *Store) Confirm(ctx context.Context, entry Entry) (Entry, error) {
 	if s.conn.NATS.ConnectedClusterName() == "" && s.conn.NATS.IsConnected() {
-		return nil
+		return entry, nil
 	}
-	_, err := s.write(ctx, confirmKey, nil, jetstream.WithExpectLastSequenceForSubject(entry.Revision, s.subject(entry.Key)))
-	if errors.Is(err, ErrRefused) { // A store that is full changes no key.
-		return nil
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	// A conflict also comes while another write with a condition on the key is under way, which at such a leader lasts.
+	delay := backoff.Delay{Min: time.Millisecond, Max: 250 * time.Millisecond}
+	for {
+		_, err := s.write(ctx, confirmKey, nil, jetstream.WithExpectLastSequenceForSubject(entry.Revision, s.subject(entry.Key)))
+		switch {
+		case err == nil, errors.Is(err, ErrRefused): // A store that is full changes no key.
+			return entry, nil
+		case !errors.Is(err, ErrConflict):
+			return Entry{}, err
+		case !delay.Wait(ctx):
+			return Entry{}, errors.New("the store does not confirm what it has answered")
+		}
+		entry, err = s.Read(ctx, entry.Key)
+		if err != nil {
+			return Entry{}, err
+		}
 	}
-	return err
 }
 
 // IsOutOfOrder reports whether an error says that the store cannot work for now, rather than that it has no leader for a moment.

@@ -115,15 +115,15 @@ func (s *store) lookUp(ctx context.Context, id, asker string) (*record, error) {
 		misses = rate.NewLimiter(missesPerSecond, missBurst)
 		s.misses.Add(asker, misses)
 	}
-	for {
-		r, err := s.read(ctx, id, misses)
-		if err != nil || r.Phase.isFinal() {
-			return r, err
-		}
-		if err := s.records.Confirm(ctx, kv.Entry{Key: id, Revision: r.revision}); !errors.Is(err, kv.ErrConflict) {
-			return r, err
-		}
+	r, err := s.read(ctx, id, misses)
+	if err != nil || r.Phase.isFinal() {
+		return r, err
 	}
+	latest, err := s.records.Confirm(ctx, kv.Entry{Key: id, Revision: r.revision})
+	if err != nil || latest.Revision == r.revision {
+		return r, err
+	}
+	return s.take(latest)
 }
 
 func (s *store) read(ctx context.Context, id string, misses *rate.Limiter) (*record, error) {
@@ -134,6 +134,11 @@ func (s *store) read(ctx context.Context, id string, misses *rate.Limiter) (*rec
 	if err != nil {
 		return nil, err
 	}
+	return s.take(entry)
+}
+
+// take decodes an entry that was just read. If it shows a write that was never confirmed, it does what follows that.
+func (s *store) take(entry kv.Entry) (*record, error) {
 	r, err := decode(entry)
 	if err != nil {
 		return nil, err
