@@ -25,6 +25,8 @@ type report struct {
 	Node string `json:"node"`
 	// Aside says that the edge fails /readyz for what it lacks.
 	Aside bool `json:"aside,omitempty"`
+	// Blind says that it cannot read the store just now. A node that misses the cluster's own leader passes on writes, but refuses reads.
+	Blind bool `json:"blind,omitempty"`
 	// Heard has the instances that have just beaten, and Quiet the others that the edge has not given up.
 	Heard instances `json:"heard"`
 	Quiet instances `json:"quiet,omitempty"`
@@ -122,7 +124,7 @@ func shortfallOf(own *report, witnesses map[string]*witness) (s shortfall) {
 				s.service = max(s.service, at.Service)
 			}
 			// An edge that has stepped aside stays so, or the two would take turns as instances come and go.
-			s.isOutranked = s.isOutranked || !w.Aside && (own.Aside || w.outranks(own))
+			s.isOutranked = s.isOutranked || !w.Aside && !w.Blind && (own.Aside || w.outranks(own))
 		}
 	}
 	return s

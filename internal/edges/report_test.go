@@ -16,12 +16,12 @@ func TestWhatAnEdgeLacks(t *testing.T) {
 	steady := func(heard instances) []instances { return []instances{heard, heard, heard} }
 	ab, b, bc := instances{"s": {"a", "b"}}, instances{"s": {"b"}}, instances{"s": {"b", "c"}}
 	for name, test := range map[string]struct {
-		own         report
-		others      []instances // the reports of one edge, on the node "m"
-		areAside    bool
-		lacks       int
-		service     string
-		isOutranked bool
+		own                report
+		others             []instances // the reports of one edge, on the node "m"
+		areAside, areBlind bool
+		lacks              int
+		service            string
+		isOutranked        bool
 	}{
 		"the same":                     {own: report{Heard: ab}, others: steady(ab)},
 		"more":                         {own: report{Heard: ab}, others: steady(b)},
@@ -33,11 +33,12 @@ func TestWhatAnEdgeLacks(t *testing.T) {
 		"each one, on the first node":  {own: report{Heard: ab, Node: "a"}, others: steady(bc), lacks: 1},
 		"each one, on the last node":   {own: report{Heard: ab, Node: "z"}, others: steady(bc), lacks: 1, isOutranked: true},
 		"the other is aside already":   {own: report{Heard: ab, Node: "z"}, others: steady(bc), areAside: true, lacks: 1},
+		"the other cannot read":        {own: report{Heard: ab, Node: "z"}, others: steady(bc), areBlind: true, lacks: 1},
 		"this one is aside already":    {own: report{Heard: ab, Node: "a", Aside: true}, others: steady(bc), lacks: 1, isOutranked: true},
 	} {
 		other := &witness{}
 		for _, heard := range test.others {
-			other.report = report{Node: "m", Heard: heard, Aside: test.areAside}
+			other.report = report{Node: "m", Heard: heard, Aside: test.areAside, Blind: test.areBlind}
 			other.compare(&test.own)
 		}
 		short := shortfallOf(&test.own, map[string]*witness{"other": other})

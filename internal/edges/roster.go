@@ -107,7 +107,9 @@ func (r *Roster) ownReport() report {
 		after = r.moved
 	}
 	own := newReport(r.conn.NATS.ConnectedServerId(), r.targets(), after)
-	own.Aside = r.Problem() != nil
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	own.Aside, own.Blind = r.problem != nil, time.Since(r.answeredAt) > currentFor
 	return own
 }
 
@@ -228,6 +230,8 @@ func (r *Roster) judge(own *report) (wanted []bus.Address, isShort bool) {
 	isShort = isStranded || len(short.instances) > 0
 	var problem error
 	switch {
+	case !isShort && r.problem != nil && time.Since(r.answeredFrom) <= (provenAfter+1)*reportInterval:
+		problem = r.problem // The store is back, but it takes a few reports to show what else the edge lacks.
 	case !isShort:
 		r.isStuck, r.nextSearch = false, time.Time{}
 		r.searches.Reset()

@@ -82,7 +82,7 @@ func (s *Store) Read(ctx context.Context, key string) (Entry, error) {
 
 func (s *Store) read(ctx context.Context, request protocol.Object) (entry Entry, err error) {
 	err = s.retry(ctx, func(ctx context.Context) error {
-		msg, err := s.askLeader(ctx, "$JS.API.STREAM.MSG.GET."+s.name, request)
+		msg, err := s.conn.NATS.RequestWithContext(ctx, "$JS.API.STREAM.MSG.GET."+s.name, request)
 		if err != nil {
 			return err
 		}

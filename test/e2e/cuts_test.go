@@ -137,7 +137,7 @@ func edgesOnEachSide(t *testing.T, cluster testbed.Cluster) []*testbed.Edge {
 	return []*testbed.Edge{testbed.Join(t, cluster[0].URL()).Edge("--task-after", "100ms"), testbed.Join(t, cluster[1].URL()).Edge("--task-after", "100ms")}
 }
 
-func TestOneSideOfACutStaysReadyAndSessionsMoveThereOnce(t *testing.T) {
+func TestOneSideOfACutStaysReadyAndSessionsMoveThere(t *testing.T) {
 	t.Parallel()
 	cluster := testbed.NewCluster(t)
 	hostOn(t, cluster[0].URL(), "a")
@@ -146,28 +146,32 @@ func TestOneSideOfACutStaysReadyAndSessionsMoveThereOnce(t *testing.T) {
 	trails := []*trail{trailOn(t, edges[0], "a"), trailOn(t, edges[1], "b")}
 
 	cluster.SeverRoute(t, 0, 1)
-	aside := -1
-	afterElections(t, "an edge steps aside", func() bool {
+	// The sides may swap while NATS elects its leaders, so each session may move more than once.
+	var aside *testbed.Edge
+	afterElections(t, "one edge is ready, and serves both sessions", func() bool {
 		for i, e := range edges {
-			trails[i].call(e)
-			if !isReady(t, e) {
-				aside = i
+			aside = edges[1-i]
+			if isReady(t, e) && !isReady(t, aside) && trails[0].call(e) && trails[1].call(e) {
+				return true
 			}
 		}
-		return aside >= 0
+		return false
 	})
-	ready, stays, moves := edges[1-aside], trails[1-aside], trails[aside]
-	afterElections(t, "the ready edge serves both sessions", func() bool { return stays.call(ready) && moves.call(ready) })
-	assert.False(t, moves.call(edges[aside]), "its old process is out of use")
-	assert.True(t, isReady(t, ready))
-	assert.NotContains(t, ready.Output(), "not ready")
+	require.Greater(t, len(trails[0].seen)+len(trails[1].seen), 2, "a session has moved")
+	for _, tr := range trails {
+		tr.call(aside)
+	}
 
 	cluster.HealRoute(t, 0, 1)
 	for _, e := range edges {
-		afterElections(t, "each edge serves both sessions", func() bool { return isReady(t, e) && stays.call(e) && moves.call(e) })
+		afterElections(t, "each edge serves both sessions", func() bool { return isReady(t, e) && trails[0].call(e) && trails[1].call(e) })
 	}
-	stays.requireOneProcess()
-	moves.requireOneMove()
+	for _, tr := range trails {
+		assert.LessOrEqual(t, len(tr.seen), 5, "it does not alternate: %v", tr.seen)
+		for i, seen := range tr.seen {
+			assert.Equal(t, i%2 == 1, seen == string(protocol.StateLost), "each move is told once: %v", tr.seen)
+		}
+	}
 }
 
 func TestTasksGoOnAtTheEdgeThatReachesTheirWorker(t *testing.T) {
@@ -188,16 +192,15 @@ func TestTasksGoOnAtTheEdgeThatReachesTheirWorker(t *testing.T) {
 	assert.Equal(t, http.StatusAccepted, asked.Post(answer).Status)
 	assert.Equal(t, "hello Ada", asking.Text())
 	afterElections(t, "the far edge steps aside", func() bool { return !isReady(t, edges[1]) })
-	assert.Contains(t, far.At(edges[1].URL+"/readyz").Do(http.MethodGet, "").Body(), `does not reach the service "fx"`)
-	assert.True(t, isReady(t, edges[0]))
+	assert.Regexp(t, `does not reach the service "fx"|reaches neither the store`, far.At(edges[1].URL+"/readyz").Do(http.MethodGet, "").Body())
 
 	for name, id := range ids {
 		server.Release(name)
-		assert.Equal(t, "fx finished "+name, resultAfterElections(t, far, id))
+		assert.Equal(t, "fx finished "+name, resultAfterElections(t, near, id))
 	}
 	assert.Len(t, server.events, 3, "each started once, and none was cancelled")
 	cluster.HealRoute(t, 0, 1)
-	testbed.Eventually(t, "the far edge is ready again", func() bool { return isReady(t, edges[1]) })
+	afterElections(t, "both edges are ready again", func() bool { return isReady(t, edges[0]) && isReady(t, edges[1]) })
 }
 
 func TestFinalTaskStaysFinalWhileItsOldLeaderIsCutOff(t *testing.T) {

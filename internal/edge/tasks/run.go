@@ -72,7 +72,7 @@ func (r *run) follow(first func() outcome) {
 }
 
 // adopt takes over the task's call, once its instance is there. Time off the bus does not count.
-// If only other edges hear the instance, it leaves the task to them.
+// If only other edges hear the instance, or only they can find out, it leaves the task to them.
 func (r *run) adopt() outcome {
 	const step = 100 * time.Millisecond
 	runner := r.runner
@@ -89,7 +89,7 @@ func (r *run) adopt() outcome {
 			waited += step
 		case runner.workers.isGone(r.record):
 			return outcome{err: errWorkerGone}
-		case runner.peers.Roster.IsHeardElsewhere(r.record.address()):
+		case runner.peers.Roster.IsHeardElsewhere(r.record.address()) || runner.peers.Roster.IsStranded():
 			r.edit(func(next *record) { next.Edge = noEdge }) // That stops the run.
 		}
 		if !pause.For(r.ctx, step) {
