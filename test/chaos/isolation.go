@@ -47,5 +47,6 @@ func (h *History) losses(s *stay, call Call) int {
 	if host, ok := h.Hosts[s.last.Answers[0].Text]; ok && s.told <= 1 && !s.mayBeTold {
 		hosts = []int{host}
 	}
-	return h.count(Span{s.last.Span.From, call.Span.To}, splitsBus, hits(Host, hosts, Kill, Freeze, Cut, Restart))
+	// A host may know only one node, and so be off the bus while that restarts.
+	return h.count(Span{s.last.Span.From, call.Span.To}, splitsBus, hits(Node, nil, Restart), hits(Host, hosts, Kill, Freeze, Cut, Restart))
 }
