@@ -177,12 +177,38 @@ func TestCookiesGoBackAndNeverCrossUsers(t *testing.T) {
 	for service := range entries {
 		url := e.URL + "/services/" + service + "/mcp"
 		ada, bob := connectUser(t, url, "ada", testbed.Legacy, nil), connectUser(t, url, "bob", testbed.Legacy, nil)
+		bob.Text("count", nil)
 		ada.Text("echo", args{"text": "ada"})
 		adas, bobs := ada.Text("header", args{"text": "Cookie"}), bob.Text("header", args{"text": "Cookie"})
 		assert.Contains(t, adas, "login=ada", service)
 		assert.Equal(t, service == "sessions", strings.Contains(adas, "given=yes"), service)
 		assert.Contains(t, bobs, "replica=x", service)
 		assert.NotContains(t, bobs, "login", service)
+	}
+}
+
+// Web frameworks hand each new client a cookie, and keep under it whatever its later requests store.
+func TestUsersOfAServerWithNoSessionsShareNoCookie(t *testing.T) {
+	t.Parallel()
+	var visitors atomic.Int64
+	stateless := httpHandler(newHosted(t), &mcp.StreamableHTTPOptions{Stateless: true})
+	remote := serveHTTP(t, withHabit(stateless, func(w http.ResponseWriter, r *http.Request, _ *protocol.Message) bool {
+		if len(r.Cookies()) == 0 {
+			http.SetCookie(w, &http.Cookie{Name: "visitor", Value: fmt.Sprint(visitors.Add(1))})
+		}
+		return false
+	}))
+	e, _ := hostAll(t, args{"a": args{"url": remote.URL}}, "--config", testbed.File(t, "weft.yaml", threeKeys))
+	for _, revision := range []string{testbed.Legacy, testbed.Modern} {
+		cookieOf := func(user string) string {
+			client := connectUser(t, e.URL+"/services/a/mcp", user, revision, nil)
+			client.Text("echo", args{"text": user})
+			return client.Text("header", args{"text": "Cookie"})
+		}
+		adas := cookieOf("ada")
+		assert.Contains(t, adas, "visitor=")
+		assert.NotEqual(t, adas, cookieOf("bob"), revision)
+		assert.Equal(t, adas, cookieOf("ada"), revision)
 	}
 }
 

@@ -48,7 +48,8 @@ type Client struct {
 
 // Dial returns a client. Its first message makes the first request.
 func Dial(server *Server, options peer.Options) *Client {
-	c := &Client{server: server, cookies: newCookies(server.User), mayBeDown: options.MayBeDown, mirrored: map[string][]protocol.MirroredParam{}}
+	c := &Client{server: server, mayBeDown: options.MayBeDown, mirrored: map[string][]protocol.MirroredParam{}}
+	c.cookies = newCookies(server.User, c.HasSession)
 	options.Unattributed = true // Even over Streamable HTTP, many servers ask on the standing stream.
 	c.peer = peer.New(c, options)
 	c.ctx, c.end = context.WithCancelCause(context.Background())

@@ -14,6 +14,7 @@ import (
 
 // A balancer may keep a session on one replica by a cookie, so cookies go back. But one client may serve all users, and
 // a cookie may also stand for a user. So one that is set during a user's call goes back only with that user's calls.
+// Those of the handshake go with everyone's calls only in a session, which its users share anyway.
 
 const (
 	maxCookies, maxCookieSize = 50, 4096
@@ -23,15 +24,16 @@ const (
 // cookies holds those of one client. It is safe for concurrent use.
 type cookies struct {
 	// owner is the user for whom the client was dialled, whose cookies are the client's own.
-	owner string
+	owner      string
+	hasSession func() bool
 
 	mu     sync.Mutex
 	own    *cookiejar.Jar
 	byUser *simplelru.LRU[string, *cookiejar.Jar]
 }
 
-func newCookies(owner string) *cookies {
-	return &cookies{owner: owner, own: newJar(), byUser: recent.New[string, *cookiejar.Jar](maxCookieUsers)}
+func newCookies(owner string, hasSession func() bool) *cookies {
+	return &cookies{owner: owner, hasSession: hasSession, own: newJar(), byUser: recent.New[string, *cookiejar.Jar](maxCookieUsers)}
 }
 
 func newJar() *cookiejar.Jar {
@@ -39,11 +41,17 @@ func newJar() *cookiejar.Jar {
 	return jar
 }
 
-// get returns the client's own cookies, with the user's in their place. The user is "" for the client's own requests.
-func (c *cookies) get(user string, address *url.URL) []*http.Cookie {
+// isOwn reports whether a user's cookies are the client's own. The user is "" for the client's own requests.
+func (c *cookies) isOwn(user string) bool { return user == "" || user == c.owner }
+
+// get returns the cookies for a user's request. The user's take the place of the client's own.
+func (c *cookies) get(user string, address *url.URL) (found []*http.Cookie) {
+	getsOwn := c.isOwn(user) || c.hasSession()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	found := c.own.Cookies(address)
+	if getsOwn {
+		found = c.own.Cookies(address)
+	}
 	if jar, ok := c.byUser.Get(user); ok {
 		users := jar.Cookies(address)
 		found = append(slices.DeleteFunc(found, func(own *http.Cookie) bool { return hasCookie(users, own.Name) }), users...)
@@ -58,7 +66,7 @@ func (c *cookies) set(user string, address *url.URL, received []*http.Cookie) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	jar := c.own
-	if user != "" && user != c.owner {
+	if !c.isOwn(user) {
 		if !c.byUser.Contains(user) {
 			c.byUser.Add(user, newJar())
 		}
