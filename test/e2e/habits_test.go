@@ -5,6 +5,7 @@ package e2e
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"io"
 	"maps"
@@ -61,6 +62,12 @@ func TestForgottenSessionInAnyWordsLeadsToANewHandshake(t *testing.T) {
 		"200": {func(w http.ResponseWriter, id []byte) {
 			writeRPCError(w, http.StatusOK, id, `{"code":-32000,"message":"Unbekannte Sitzung"}`)
 		}, protocol.OutcomeUnknown},
+		"200 that names the request": {func(w http.ResponseWriter, id []byte) {
+			writeRPCError(w, http.StatusOK, id, fmt.Sprintf(`{"code":-32000,"message":"No session for request %s"}`, id))
+		}, protocol.OutcomeUnknown},
+		"401 that names the request": {func(w http.ResponseWriter, id []byte) {
+			writeRPCError(w, http.StatusUnauthorized, id, fmt.Sprintf(`{"code":-32000,"message":"No session, trace %x"}`, sha256.Sum256(id)))
+		}, protocol.StateLost},
 		"event": {func(w http.ResponseWriter, _ []byte) {
 			w.Header().Set("Content-Type", "text/event-stream")
 			_, _ = io.WriteString(w, `data: {"jsonrpc":"2.0","id":null,"error":{"code":-32602,"message":"Invalid session"}}`+"\n\n")
@@ -105,10 +112,34 @@ func TestForgottenSessionInAnyWordsLeadsToANewHandshake(t *testing.T) {
 	}
 }
 
+func TestWriteThatEndsItsSessionRunsOnce(t *testing.T) {
+	t.Parallel()
+	for _, status := range []int{http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden} {
+		var ended sync.Map
+		var writes atomic.Int64
+		remote := serveHTTP(t, withHabit(httpHandler(newHosted(t), nil), func(w http.ResponseWriter, r *http.Request, m *protocol.Message) bool {
+			session := r.Header.Get(protocol.HeaderSession)
+			if _, hasEnded := ended.Load(session); hasEnded {
+				http.Error(w, "who are you?", status)
+				return true
+			}
+			if m.Method == protocol.MethodCallTool {
+				writes.Add(1)
+				ended.Store(session, true)
+				http.Error(w, "the second step has failed", status)
+			}
+			return m.Method == protocol.MethodCallTool
+		}))
+		e, _ := hostAll(t, args{"a": args{"url": remote.URL, "isolation": "shared"}})
+		assert.Equal(t, protocol.OutcomeUnknown, testbed.ReasonOf(clientOf(t, e, "a", testbed.Legacy, nil).Call("count", nil)), status)
+		assert.EqualValues(t, 1, writes.Load(), status)
+	}
+}
+
 func TestFailingListLeavesTheTools(t *testing.T) {
 	t.Parallel()
 	entries := args{}
-	for _, status := range []int{http.StatusNotImplemented, http.StatusInternalServerError, http.StatusForbidden} {
+	for _, status := range []int{http.StatusNotImplemented, http.StatusInternalServerError, http.StatusForbidden, http.StatusNotFound} {
 		entries[fmt.Sprint("s", status)] = args{"url": serveHTTP(t, withHabit(httpHandler(newHosted(t), nil),
 			func(w http.ResponseWriter, _ *http.Request, m *protocol.Message) bool {
 				if m.Method == "resources/list" {

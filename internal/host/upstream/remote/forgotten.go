@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"net/http"
@@ -21,6 +22,8 @@ const forgottenWait = 5 * time.Second
 var (
 	namesSession     = regexp.MustCompile(`(?i)session`)
 	namesNoHandshake = regexp.MustCompile(`(?i)initiali[sz]`)
+	// identifiers differ between two refusals in the same words, as the ids of requests and traces do, and times.
+	identifiers = regexp.MustCompile(`[\w-]*\d[\w-]*`)
 )
 
 // serverError is a server's JSON-RPC error in answer to a request.
@@ -49,10 +52,20 @@ func failsAlike(a, b error) bool {
 	return ok && other.code == status.code
 }
 
-// isForgotten reports whether a request in the client's session has failed because the server does not know that.
-func (c *Client) isForgotten(ctx context.Context, failure error) bool {
+// hasSameCode compares JSON-RPC errors by their code, and others by their status.
+func hasSameCode(a, b error) bool {
+	first, isAnswer := errors.AsType[serverError](a)
+	if second, ok := errors.AsType[serverError](b); isAnswer && ok {
+		return first.response.ErrorCode() == second.response.ErrorCode()
+	}
+	return failsAlike(a, b)
+}
+
+// proveForgotten finds out whether a request has failed because the server does not know the client's session.
+// If so, it returns how the harmless question has failed, and otherwise nil.
+func (c *Client) proveForgotten(ctx context.Context, failure error) error {
 	if !mayMeanForgotten(failure) {
-		return false
+		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, forgottenWait)
 	defer cancel()
@@ -60,29 +73,44 @@ func (c *Client) isForgotten(ctx context.Context, failure error) bool {
 	if namesNoHandshake.MatchString(failure.Error()) {
 		method = protocol.Lists[protocol.Tools].Method // A ping needs no handshake.
 	}
-	if !failsAlike(failure, c.ask(ctx, method)) {
-		return false
+	inOld := c.ask(ctx, method)
+	if !hasSameCode(failure, inOld) {
+		return nil
 	}
 	fresh := Dial(c.server, peer.Options{Client: c.peer.Client(), Notice: func(*protocol.Message) {}})
 	defer func() { _ = fresh.Close() }()
 	if fresh.peer.Open(ctx, nil) != nil {
-		return false
+		return nil
 	}
+	// A server may refuse the question in any session. Then the words must tell the two refusals apart.
 	inFresh := fresh.ask(ctx, method)
-	return ctx.Err() == nil && !failsAlike(failure, inFresh)
+	if inFresh == nil || ctx.Err() == nil && failsAlike(failure, inOld) && !failsAlike(failure, inFresh) {
+		return inOld
+	}
+	return nil
 }
 
-// endSession follows a failure for which the session is forgotten. Only a status from 400 to 499 proves that the request has not run.
-func (r *postRequest) endSession(failure error) error {
+// endSession follows a failure for which the session is forgotten. A call may also have run, and then ended the session itself.
+// So it counts as not started only if it got a status from 400 to 499, in the words that the harmless question got.
+func (r *postRequest) endSession(failure, proof error) error {
 	notStarted := r.lose()
-	status, hasStatus := errors.AsType[httpError](failure)
+	refusal, hasStatus := errors.AsType[httpError](failure)
+	other, _ := errors.AsType[httpError](proof)
+	wasRefused := hasStatus && refusal.code < http.StatusInternalServerError &&
+		bytes.Equal(identifiers.ReplaceAll(refusal.body, nil), identifiers.ReplaceAll(other.body, nil))
 	_, hasTarget := r.request.Target()
 	onlyReads := r.call == nil || hasTarget && r.request.Method != protocol.MethodCallTool
-	if onlyReads || hasStatus && status.code < http.StatusInternalServerError {
+	if onlyReads || wasRefused {
 		return notStarted
 	}
 	return protocol.Failuref(protocol.OutcomeUnknown,
 		"%v, and does not say whether the call ran; it may have taken effect, so check before you repeat it", errSessionLost)
+}
+
+// lacksOnlyTheList tells a 404 for a list that the server does not have, such as its resources, from one for the session.
+func (r *postRequest) lacksOnlyTheList(ctx context.Context) bool {
+	kind, isList := protocol.KindListedBy(r.request.Method)
+	return isList && kind != protocol.Tools && !errors.Is(r.ask(ctx, protocol.MethodPing), errSessionLost)
 }
 
 // ask sends a request past the peer, and returns its failure.

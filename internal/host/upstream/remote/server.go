@@ -153,10 +153,13 @@ func (s *Server) Do(ctx context.Context, method, target string, header http.Head
 		default:
 			err = s.Authorizer.Renew(ctx, response, token)
 		}
+		if err != nil {
+			err = httpError{protocol.Failuref(protocol.Unavailable, "the server of the entry %q answers %d %s: %v",
+				s.Name, response.StatusCode, http.StatusText(response.StatusCode), err), response.StatusCode, readErrorBody(response)}
+		}
 		_ = response.Body.Close()
 		if err != nil {
-			return nil, httpError{protocol.Failuref(protocol.Unavailable, "the server of the entry %q answers %d %s: %v",
-				s.Name, response.StatusCode, http.StatusText(response.StatusCode), err), response.StatusCode}
+			return nil, err
 		}
 		renewedAfter[response.StatusCode] = true
 	}
@@ -195,10 +198,11 @@ var (
 		"the connection to the server broke before its answer; the call may have taken effect, so check before you repeat it")}
 )
 
-// httpError adds to an error the status that has caused it.
+// httpError adds to an error the answer that has caused it.
 type httpError struct {
 	error
 	code int
+	body []byte // not redacted
 }
 
 func (e httpError) Unwrap() error { return e.error }

@@ -55,8 +55,10 @@ func (c *Client) deliver(ctx context.Context, message *protocol.Message, call *h
 	if err == nil {
 		return nil
 	}
-	if message.IsRequest() && !r.hasSpoken && c.HasSession() && c.isForgotten(ctx, err) {
-		return r.endSession(err)
+	if message.IsRequest() && !r.hasSpoken && c.HasSession() {
+		if proof := c.proveForgotten(ctx, err); proof != nil {
+			return r.endSession(err, proof)
+		}
 	}
 	if answer, ok := errors.AsType[serverError](err); ok {
 		c.peer.Receive(ctx, answer.response, call)
@@ -150,15 +152,15 @@ func (r *postRequest) refused(ctx context.Context, response *http.Response, inSe
 	case status == http.StatusForbidden && !isError && r.request.Method == protocol.MethodDiscover:
 		// A gateway may forbid the methods that it does not know. If the credentials are at fault, initialize says so.
 		return protocol.Errorf(protocol.CodeMethodNotFound, "%v", r.server.statusError(status, body))
-	case inSession && status == http.StatusNotFound && (!isAnswer || unknownSession.Match(body)),
+	case inSession && status == http.StatusNotFound && (!isAnswer || unknownSession.Match(body)) && !r.lacksOnlyTheList(ctx),
 		inSession && status == http.StatusBadRequest && !isAnswer && unknownSession.Match(body):
 		return r.lose()
 	case isError && r.isWorthRepeating(messages[0]):
 		return r.post(ctx)
 	case isAnswer, isError && r.request.IsRequest() && status == http.StatusBadRequest && r.request.Method != protocol.MethodInitialize:
-		return httpError{serverError{messages[0].WithID(r.request.ID)}, status}
+		return httpError{serverError{messages[0].WithID(r.request.ID)}, status, body}
 	}
-	return httpError{r.server.statusError(status, body), status}
+	return httpError{r.server.statusError(status, body), status, body}
 }
 
 // read goes by the body's first character, since servers get its type wrong.
