@@ -10,6 +10,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync"
@@ -295,6 +296,24 @@ func TestUnreadableAnswerFailsItsCallAtOnce(t *testing.T) {
 	}
 }
 
+// acknowledging answers each request to an HTTP+SSE server with a result that says nothing, before the real one is on the stream.
+func acknowledging(handler http.Handler) http.Handler {
+	return withHabit(handler, func(w http.ResponseWriter, r *http.Request, m *protocol.Message) bool {
+		if r.URL.RawQuery == "" || !m.IsRequest() {
+			return false
+		}
+		ack := m.Reply(protocol.Object(`{"ack":true}`)).Append(nil)
+		w.Header().Set("Content-Length", fmt.Sprint(len(ack)))
+		w.Header().Set("Connection", "close")
+		_, _ = w.Write(ack)
+		_ = http.NewResponseController(w).Flush()
+		<-r.Context().Done() // The client has read it.
+		r.Body = io.NopCloser(bytes.NewReader(m.Append(nil)))
+		handler.ServeHTTP(httptest.NewRecorder(), r)
+		return true
+	})
+}
+
 // Each of these servers works with one of the official clients, or would leave it waiting.
 func TestRemoteServersThatBendTheTransport(t *testing.T) {
 	t.Parallel()
@@ -320,10 +339,12 @@ func TestRemoteServersThatBendTheTransport(t *testing.T) {
 		})
 	}
 	const hello = `{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"s","version":"1"}}`
-	sse := func(onPost http.HandlerFunc) args {
+	newSSE := func() http.Handler {
 		server := newHosted(t)
-		handler := mcp.NewSSEHandler(func(*http.Request) *mcp.Server { return server.Server.Server }, nil)
-		return args{"url": serveHTTP(t, withHabit(handler, func(w http.ResponseWriter, r *http.Request, _ *protocol.Message) bool {
+		return mcp.NewSSEHandler(func(*http.Request) *mcp.Server { return server.Server.Server }, nil)
+	}
+	sse := func(onPost http.HandlerFunc) args {
+		return args{"url": serveHTTP(t, withHabit(newSSE(), func(w http.ResponseWriter, r *http.Request, _ *protocol.Message) bool {
 			isToStream := r.Method == http.MethodPost && r.URL.RawQuery == ""
 			if isToStream {
 				onPost(w, r)
@@ -355,6 +376,7 @@ func TestRemoteServersThatBendTheTransport(t *testing.T) {
 			<-r.Context().Done()
 		}),
 	}
+	entries["sse-acknowledges"] = args{"url": serveHTTP(t, acknowledging(newSSE())).URL}
 	working := slices.Collect(maps.Keys(entries))
 	entries["new-session-ids"].(args)["isolation"] = "shared"
 	entries["accepts-only"] = plain(hello, func(w http.ResponseWriter, _ *http.Request, m *protocol.Message) bool {

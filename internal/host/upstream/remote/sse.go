@@ -68,8 +68,5 @@ func (c *Client) postToEndpoint(ctx context.Context, endpoint string, message *p
 	case response.StatusCode >= http.StatusMultipleChoices:
 		return c.server.statusError(response.StatusCode, body)
 	}
-	if message.IsRequest() {
-		_ = c.peer.ReceiveData(ctx, body, call) // Some answer here, and not on the stream. Most say only "Accepted".
-	}
-	return nil
+	return nil // The response comes on the stream. A body here is only a receipt, even one that looks like a response.
 }
