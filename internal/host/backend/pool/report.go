@@ -39,7 +39,9 @@ func (t *troubles) onFailure(owner bus.Audience, failed failure) {
 	switch {
 	case !failed.hadOpened && owner.User != "":
 		t.startFailure = fmt.Sprintf("it does not start for its latest user, %q: %v", owner.User, failed.cause)
-	case failed.hadOpened && failed.lasted <= stableAfter:
+	case !failed.hadOpened || failed.lasted > stableAfter:
+	case failed.lasted > time.Since(t.lastEnd): // It is no new attempt. One restart of a remote server ends all its sessions.
+	default:
 		if time.Since(t.lastEnd) > crashLoopGap {
 			t.earlyEnds = 0
 		}
