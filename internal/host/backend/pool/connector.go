@@ -267,6 +267,22 @@ func (cr *connector) whenOpen(caller *bus.Caller, do func()) {
 	})
 }
 
+// spawn runs work that close waits for, unless the connector has ended.
+func (cr *connector) spawn(work func()) {
+	cr.mu.Lock()
+	defer cr.mu.Unlock()
+	if cr.ctx.Err() == nil {
+		cr.group.Go(work)
+	}
+}
+
+// ownerOf returns whose the connection is now. A spare gets an owner when it is taken.
+func (cr *connector) ownerOf(c *conn) bus.Audience {
+	cr.mu.Lock()
+	defer cr.mu.Unlock()
+	return c.key.owner
+}
+
 // lastUsed returns the open connection that was used last, or nil.
 func (cr *connector) lastUsed() *conn {
 	cr.mu.Lock()

@@ -128,10 +128,10 @@ func (h *handshake) attempt(ctx context.Context, era protocol.Era, maxWait time.
 // finish readies an open connection for calls. It calls onListening as peer.Peer.ListenForChanges does.
 func (h *handshake) finish(ctx context.Context, onListening func()) {
 	h.conn.peer.ListenForChanges(onListening)
-	if h.conn.era == protocol.Modern && h.options.Remote {
+	if h.conn.era == protocol.Modern && h.options.Remote && h.conn.peer.Hello().Object("capabilities").Get("tools") != nil {
 		// The upstream learns from the list of tools which arguments go into headers too.
 		ctx, cancel := context.WithTimeout(ctx, h.options.StartTimeout)
 		defer cancel()
-		_, _ = h.conn.peer.Describe(ctx, nil)
+		_, _ = h.conn.peer.List(ctx, protocol.Lists[protocol.Tools], h.conn.peer.Client().Capabilities)
 	}
 }

@@ -137,6 +137,28 @@ func (lc *listCache) storeConnOffer(lists *connLists, r reading) bool {
 	return true
 }
 
+// isKeptSince reports whether a connection's offer for such a client is still the one that it had at that time.
+func (lc *listCache) isKeptSince(lists *connLists, class string, since time.Time) bool {
+	lc.mu.Lock()
+	defer lc.mu.Unlock()
+	cached := lists.byClass[class]
+	return lc.current(cached) != nil && !cached.read.After(since)
+}
+
+// onCompleted follows the storing of an offer in place of one with lists that had failed.
+func (lc *listCache) onCompleted(owner bus.Audience) {
+	lc.mu.Lock()
+	defer lc.mu.Unlock()
+	lc.lastFailure = ""
+	if owner.User == "" {
+		lc.dropCommonLocked()
+		lc.events.Changed(protocol.Prompts, protocol.Resources)
+	} else {
+		lc.initial.Purge()
+		lc.announce(owner, protocol.Prompts, protocol.Resources)
+	}
+}
+
 // onConnChanged drops a connection's lists, and tells its owner or, if it has none, the host.
 // With no kinds, the lists only may have changed.
 func (lc *listCache) onConnChanged(lists *connLists, owner bus.Audience, wasCalled bool, kinds ...protocol.Kind) {

@@ -134,7 +134,11 @@ func (l *lister) offerFor(ctx context.Context, caller *bus.Caller) (bus.Offer, e
 	}
 	wasCalled := l.conns.wasCalled(c)
 	isInitial := !wasCalled && !l.options.PerCaller && !place.isShared()
-	isCurrent := l.cache.storeConnOffer(&c.lists, reading{offer: offer, era: c.era, class: place.class, version: version, isInitial: isInitial})
+	read := reading{offer: offer, era: c.era, class: place.class, version: version, isInitial: isInitial}
+	isCurrent := l.cache.storeConnOffer(&c.lists, read)
+	if isCurrent && missing != nil {
+		l.conns.spawn(func() { l.completeLater(c, read, caller.Capabilities) })
+	}
 	if !isCurrent && wasCalled && caller.User == "" {
 		// A user has taken the spare meanwhile, and the offer may show what that user's call did.
 		return nil, errors.New("the lists changed for one user while they were read for all")

@@ -17,11 +17,11 @@ import (
 
 const (
 	maxPages = 10_000
-	// otherListsWait is how long a server whose tools are known may take for its other lists.
+	// otherListsWait is how long a server whose tools are known may take for each of its other lists.
 	otherListsWait = 20 * time.Second
 )
 
-var errListSilent = fmt.Errorf("no answer within %v", otherListsWait)
+var errListSilent = errors.New("it is not answered in time")
 
 // Open shakes hands with the server, for call if that is not nil. A server that
 // does not speak the connection's era fails it with a *protocol.Error.
@@ -116,11 +116,18 @@ func (p *Peer) Describe(ctx context.Context, call *host.Call) (bus.Offer, error)
 }
 
 // DescribeFor is Describe for a client with other capabilities, which only a modern server can be told of.
-// If the offer lacks a list that the server has declared, missing says why.
+// A list after the first that fails is empty in the offer, and missing says why.
 func (p *Peer) DescribeFor(ctx context.Context, capabilities protocol.Object) (offer bus.Offer, missing, err error) {
 	client := p.options.Client
 	client.Capabilities = capabilities
 	return p.describe(ctx, nil, client)
+}
+
+// List reads one list of the offer of DescribeFor.
+func (p *Peer) List(ctx context.Context, list protocol.List, capabilities protocol.Object) (protocol.Object, error) {
+	client := p.options.Client
+	client.Capabilities = capabilities
+	return p.listAll(ctx, nil, list, client.Introduce(protocol.Object("{}")))
 }
 
 func (p *Peer) describe(ctx context.Context, call *host.Call, client protocol.Client) (offer bus.Offer, missing, err error) {
@@ -144,6 +151,7 @@ func (p *Peer) describe(ctx context.Context, call *host.Call, client protocol.Cl
 			offer[list.Method] = result
 		case protocol.AsError(err).Code == protocol.CodeMethodNotFound:
 		case isOptional && ctx.Err() == nil && p.Err() == nil && !errors.Is(err, host.ErrNotStarted):
+			offer[list.Method] = protocol.Object(nil).With(list.Field, []byte("[]"))
 			missing = cmp.Or(missing, fmt.Errorf("%s fails: %w", list.Method, err))
 		default:
 			return nil, nil, fmt.Errorf("%s: %w", list.Method, err)
@@ -166,11 +174,15 @@ func (p *Peer) addUndeclaredTools(ctx context.Context, call *host.Call, offer bu
 	offer[protocol.MethodInitialize] = p.hello.With("capabilities", p.hello.Object("capabilities").With(tools.Capability, []byte("{}")))
 }
 
-// listWithin is listAll, which for an optional list ends after otherListsWait.
+// listWithin is listAll, which for an optional list ends after otherListsWait, and soon enough for the rest to be of use.
 func (p *Peer) listWithin(ctx context.Context, isOptional bool, call *host.Call, list protocol.List, params protocol.Object) (protocol.Object, error) {
 	if isOptional {
+		wait := otherListsWait
+		if deadline, ok := ctx.Deadline(); ok {
+			wait = min(wait, time.Until(deadline)/2)
+		}
 		var cancel func()
-		ctx, cancel = context.WithTimeoutCause(ctx, otherListsWait, errListSilent)
+		ctx, cancel = context.WithTimeoutCause(ctx, wait, errListSilent)
 		defer cancel()
 	}
 	return p.listAll(ctx, call, list, params)
