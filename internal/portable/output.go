@@ -1,6 +1,7 @@
 package portable
 
 import (
+	"bytes"
 	"errors"
 	"regexp"
 	"regexp/syntax"
@@ -15,8 +16,10 @@ import (
 func (r *Result) outputSchema(root protocol.Object) protocol.Object {
 	var found Result
 	isDraft7, needsID := declaresDraft7(root), false
+	named := map[string]protocol.Object{}
 	found.withoutDangling(walk(root, place{}, func(schema protocol.Object, at place) protocol.Object {
 		found.checkForAjv(schema, at)
+		found.checkNames(schema, at, named)
 		reference := schema.Text("$ref")
 		needsID = needsID || reference != "" && reference[0] != '#'
 		return found.validKeywords(schema, at, isDraft7)
@@ -32,6 +35,22 @@ func (r *Result) outputSchema(root protocol.Object) protocol.Object {
 	return r.withObjectProperties(root)
 }
 
+// checkNames finds two different schemas under one name. Named holds those before this one.
+func (r *Result) checkNames(schema protocol.Object, at place, named map[string]protocol.Object) {
+	for _, keyword := range []string{"$id", "$anchor"} {
+		name := schema.Text(keyword)
+		if name == "" {
+			continue
+		}
+		if other := named[keyword+name]; other != nil && !bytes.Equal(other, schema) {
+			r.fault("%q of %s is that of another part too", keyword, at)
+		}
+		named[keyword+name] = schema
+	}
+}
+
+var isOrderedFormat = oneOf("date", "time", "date-time")
+
 // checkForAjv finds what JSON Schema allows, and the validator of the TypeScript clients does not.
 func (r *Result) checkForAjv(schema protocol.Object, at place) {
 	for keyword, value := range schema.All() {
@@ -42,6 +61,8 @@ func (r *Result) checkForAjv(schema protocol.Object, at place) {
 		case "nullable":
 			types := string(schema.Get("type"))
 			isRefused = types == "" || !isBoolean(value) || string(value) == "false" && strings.Contains(types, "null")
+		case "formatMinimum", "formatMaximum", "formatExclusiveMinimum", "formatExclusiveMaximum":
+			isRefused = !protocol.IsString(value) || !isOrderedFormat(schema.Get("format"))
 		case "pattern":
 			isRefused = !compilesInJavaScript(protocol.Text(value))
 		case "patternProperties":

@@ -114,7 +114,10 @@ func TestAnInvalidHeaderAnnotationIsNamedAndRemoved(t *testing.T) {
 }
 
 func TestAnOutputSchemaThatDoesNotCompileIsLeftOut(t *testing.T) {
-	for _, property := range []string{`{"type":"int"}`, `{"$ref":"#/$defs/Gone"}`, `{"$ref":"other.json"}`, `{"nullable":true}`, `{"id":"a"}`, `{"pattern":"(?i)a"}`} {
+	for _, property := range []string{
+		`{"type":"int"}`, `{"$ref":"#/$defs/Gone"}`, `{"$ref":"other.json"}`, `{"nullable":true}`, `{"id":"a"}`, `{"pattern":"(?i)a"}`,
+		`{"formatMaximum":"2020-01-01"}`, `{"format":"date","formatMinimum":5}`, `{"$id":"a","items":{"$id":"a"}}`, `{"$anchor":"a","items":{"$anchor":"a"}}`,
+	} {
 		result := Definition(protocol.Object(`{"name":"t","outputSchema":` + withProperty(property) + `}`))
 		assert.JSONEq(t, `{"name":"t"}`, string(result.Definition), property)
 		assert.Len(t, result.Faults, 1)
