@@ -37,12 +37,14 @@ func (cr *connector) onAbandoned(c *conn, cause error) {
 func (cr *connector) stopIfHung(c *conn, wait time.Duration) {
 	ctx, cancel := context.WithTimeoutCause(c.ctx, wait, errHung)
 	defer cancel()
+	hasCaughtUp := c.peer.WatchAnswers() // Some servers ignore a ping, and yet work.
 	err := c.ping(ctx)
+	isHung := errors.Is(err, errHung) && !hasCaughtUp()
 
 	cr.mu.Lock()
 	defer cr.mu.Unlock()
 	c.isPinged = false
-	if !errors.Is(err, errHung) {
+	if !isHung {
 		return
 	}
 	cr.options.Log.Warn("restarting a server that hangs", "user", c.user, "cause", err)

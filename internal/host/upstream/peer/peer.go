@@ -55,6 +55,7 @@ type Peer struct {
 
 	mu        sync.Mutex
 	lastID    int64
+	answered  int64 // the newest request that has had a response, even a late one
 	pending   map[int64]*pending
 	questions cancels.Registry    // the server's open requests, each in the group of its id
 	watches   map[string]*watch   // by URI
@@ -147,6 +148,18 @@ func (p *Peer) Track(call *host.Call) (done func()) {
 	defer p.mu.Unlock()
 	id := p.registerLocked(&pending{call: call})
 	return func() { p.unregister(id) }
+}
+
+// WatchAnswers returns a function that reports whether the server has since answered the newest request, or a later one.
+func (p *Peer) WatchAnswers() (hasCaughtUp func() bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	awaited := max(p.lastID, p.answered+1)
+	return func() bool {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return p.answered >= awaited
+	}
 }
 
 // Request sends a request of the peer's own, for call if that is not nil, and returns the result.

@@ -54,7 +54,11 @@ func (p *Peer) Receive(ctx context.Context, message *protocol.Message, origin *h
 	case message.IsResponse():
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if number, waiting := p.lookupLocked(message.ID); waiting != nil && waiting.response != nil {
+		number, waiting := p.lookupLocked(message.ID)
+		if number <= p.lastID {
+			p.answered = max(p.answered, number)
+		}
+		if waiting != nil && waiting.response != nil {
 			delete(p.pending, number)
 			p.learnFromLocked(waiting, message)
 			p.wakeLocked()
