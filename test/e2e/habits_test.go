@@ -362,7 +362,7 @@ func TestRemoteServersThatBendTheTransport(t *testing.T) {
 			w.Header().Set(protocol.HeaderSession, fmt.Sprint(m.Method, lastSession.Add(1)))
 			return m.Method == protocol.MethodCallTool && strings.HasPrefix(r.Header.Get(protocol.HeaderSession), protocol.MethodInitialize)
 		}),
-		"accepted-stream": plain(hello, func(w http.ResponseWriter, _ *http.Request, m *protocol.Message) bool {
+		"accepted-stream": plain(hello, func(w http.ResponseWriter, _ *http.Request, _ *protocol.Message) bool {
 			w.Header().Set("Content-Type", "text/event-stream")
 			w.WriteHeader(http.StatusAccepted)
 			_, _ = io.WriteString(w, "data: ")
