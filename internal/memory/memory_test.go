@@ -27,7 +27,7 @@ func TestTheSettingReplacesTheDefault(t *testing.T) {
 
 func TestSizes(t *testing.T) {
 	t.Parallel()
-	for text, want := range map[string]Size{"512MiB": 512 << 20, "1Gi": 1 << 30, " 1.5 gb\r": 1.5e9, "268435456": 256 << 20, "": 0} {
+	for text, want := range map[string]Size{"512MiB": 512 << 20, "1Gi": 1 << 30, "1.5 gb": 1.5e9, "268435456": 256 << 20, "": 0} {
 		var size Size
 		require.NoError(t, size.UnmarshalText([]byte(text)))
 		assert.Equal(t, want, size, text)

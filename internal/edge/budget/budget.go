@@ -9,7 +9,7 @@ import (
 const (
 	// Large is the size above which a message counts as large.
 	Large = 256 << 10
-	// A request up to FreeRequest is part of what it costs to run one.
+	// FreeRequest is the size up to which a body is part of what it costs to run a request.
 	FreeRequest = 32 << 10
 	// A message up to freeResult always goes out, since a failure in its place would save nothing.
 	freeResult = 4 << 10
