@@ -20,8 +20,10 @@ const (
 	KeptPrefix = "weft-embedded-"
 	// VerbSync, with "<stream> <revision>", is answered when the disk has all that the stream had stored.
 	VerbSync = "sync"
-	// VerbState asks whether the store is known to fail. VerbProbe has the disk tried first.
-	VerbState, VerbProbe = "state", "probe"
+	// VerbState asks whether the store is known to fail.
+	VerbState = "state"
+	// VerbProbe is VerbState after a try of the disk.
+	VerbProbe = "probe"
 	// AnswerWait says that the store is restarting, after which it may well work.
 	AnswerWait = "wait"
 )
