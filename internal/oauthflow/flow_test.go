@@ -175,3 +175,11 @@ func FuzzChallengeIn(f *testing.F) {
 		assert.Equal(t, scopes, Union(strings.Fields(strings.Join(scopes, " "))))
 	})
 }
+
+func TestOfflineAccessComesWithAPromptForConsent(t *testing.T) {
+	const pkce, offline = `, "code_challenge_methods_supported": ["S256"]`, `, "scopes_supported": ["offline_access"]`
+	for metadata, want := range map[string]string{pkce + offline: "consent", pkce: "", offline: ""} {
+		issuer := discover(t, metadata)
+		assert.Equal(t, want, mustParse(t, issuer.Begin(Client{}, redirect, issuer.Scopes).Page).Query().Get("prompt"), metadata)
+	}
+}

@@ -43,13 +43,26 @@ func (i *Issuer) Begin(client Client, redirect string, scopes []string) *Attempt
 		Issuer: i.Issuer, NamesIssuer: i.AuthorizationResponseIssParameterSupported,
 		Wanted: Grant{Client: client, TokenURL: i.TokenEndpoint, Resource: i.Resource, Scopes: scopes},
 	}
-	const forRefreshToken = "offline_access"
-	if slices.Contains(i.ScopesSupported, forRefreshToken) {
-		scopes = Union(scopes, []string{forRefreshToken})
+	scopes = i.withOfflineAccess(scopes)
+	options := []oauth2.AuthCodeOption{oauth2.S256ChallengeOption(a.Verifier), oauth2.SetAuthURLParam("resource", i.Resource)}
+	// OpenID Connect ignores that scope without this prompt. Entra, which does not name PKCE,
+	// needs none, and with one it turns away each person for whom an administrator has consented.
+	if slices.Contains(scopes, offlineAccess) && len(i.CodeChallengeMethodsSupported) > 0 {
+		options = append(options, oauth2.SetAuthURLParam("prompt", "consent"))
 	}
 	page := oauth2.Config{ClientID: client.ClientID, RedirectURL: redirect, Scopes: scopes, Endpoint: oauth2.Endpoint{AuthURL: i.AuthorizationEndpoint}}
-	a.Page = page.AuthCodeURL(a.State, oauth2.S256ChallengeOption(a.Verifier), oauth2.SetAuthURLParam("resource", i.Resource))
+	a.Page = page.AuthCodeURL(a.State, options...)
 	return a
+}
+
+// offlineAccess is the scope that asks for a refresh token.
+const offlineAccess = "offline_access"
+
+func (i *Issuer) withOfflineAccess(scopes []string) []string {
+	if slices.Contains(i.ScopesSupported, offlineAccess) {
+		return Union(scopes, []string{offlineAccess})
+	}
+	return scopes
 }
 
 // Finish takes the query with which the browser came back, and gets the token.
