@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/oauthex"
 	"golang.org/x/oauth2"
@@ -36,7 +37,7 @@ var (
 
 // ClientAt returns the client as which a person signs in, and comes back to redirect. It takes the first that the issuer allows:
 // one that was registered by hand, one that a metadata document describes, or one that it registers now.
-func (f *Flow) ClientAt(ctx context.Context, issuer *Issuer, own Identity, redirect string) (Client, error) {
+func (f *Flow) ClientAt(ctx context.Context, issuer *Issuer, own Identity, redirect string, scopes []string) (Client, error) {
 	methods := issuer.CodeChallengeMethodsSupported
 	switch {
 	case len(methods) > 0 && !slices.Contains(methods, "S256"):
@@ -50,7 +51,7 @@ func (f *Flow) ClientAt(ctx context.Context, issuer *Issuer, own Identity, redir
 	case issuer.ClientIDMetadataDocumentSupported && own.MetadataURL != "":
 		return issuer.client(own.MetadataURL, ""), nil
 	case issuer.RegistrationEndpoint != "":
-		return f.register(ctx, issuer, redirect)
+		return f.register(ctx, issuer, redirect, scopes)
 	case issuer.ClientIDMetadataDocumentSupported:
 		return Client{}, fmt.Errorf("the issuer is %.200q; %w", issuer.Issuer, ErrNeedsMetadataURL)
 	}
@@ -69,8 +70,14 @@ func Describe(redirect string) *oauthex.ClientRegistrationMetadata {
 	}
 }
 
-func (f *Flow) register(ctx context.Context, issuer *Issuer, redirect string) (Client, error) {
-	made, err := oauthex.RegisterClient(ctx, issuer.RegistrationEndpoint, Describe(redirect), f.http)
+// register names the scopes first, since some issuers grant a client no others. Some refuse a server's scopes here, and grant them later.
+func (f *Flow) register(ctx context.Context, issuer *Issuer, redirect string, scopes []string) (Client, error) {
+	described := Describe(redirect)
+	described.Scope = strings.Join(issuer.withOfflineAccess(scopes), " ")
+	made, err := oauthex.RegisterClient(ctx, issuer.RegistrationEndpoint, described, f.http)
+	if err != nil && described.Scope != "" {
+		made, err = oauthex.RegisterClient(ctx, issuer.RegistrationEndpoint, Describe(redirect), f.http)
+	}
 	if err != nil {
 		return Client{}, fmt.Errorf("the issuer %.200q does not register Weft (%.200q); perhaps %w", issuer.Issuer, err.Error(), ErrNeedsClientID)
 	}

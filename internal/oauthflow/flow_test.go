@@ -123,7 +123,7 @@ func TestWhichClientSignsIn(t *testing.T) {
 		{registers + documents, Identity{MetadataURL: published}, "does not name PKCE"},
 		{plain, Identity{ID: "by hand"}, "lacks PKCE with S256"},
 	} {
-		if client, err := flow.ClientAt(t.Context(), discover(t, c.metadata), c.own, redirect); err != nil {
+		if client, err := flow.ClientAt(t.Context(), discover(t, c.metadata), c.own, redirect, nil); err != nil {
 			assert.ErrorContains(t, err, c.want, c)
 		} else {
 			assert.Equal(t, c.want, client.ClientID, c)

@@ -28,6 +28,8 @@ type site struct {
 	got []string
 	// scope is the last that was asked for.
 	scope string
+	// registered is the scope of the last client that it registered.
+	registered string
 }
 
 func newSite(t *testing.T) *site {
@@ -69,6 +71,12 @@ func (s *site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.URL.Path == "/authorize":
 		http.Redirect(w, r, r.FormValue("redirect_uri")+"?code=c&state="+url.QueryEscape(r.FormValue("state")), http.StatusFound)
 	case r.URL.Path == "/register":
+		var client struct{ Scope string }
+		if json.NewDecoder(r.Body).Decode(&client) != nil || strings.Contains(client.Scope, "unregistrable") {
+			w.WriteHeader(http.StatusBadRequest)
+			return
+		}
+		s.registered = client.Scope
 		w.WriteHeader(http.StatusCreated)
 		answer(map[string]any{"client_id": "registered", "client_secret": "made by " + s.url, "token_endpoint_auth_method": "client_secret_post"})
 	case r.Method != http.MethodPost:

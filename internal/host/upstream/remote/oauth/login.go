@@ -66,11 +66,12 @@ func (a *Account) signIn(ctx context.Context, refusal *http.Response, listener n
 	if err != nil {
 		return nil, err
 	}
-	client, err := flow.ClientAt(ctx, issuer, a.identity(), redirect)
+	scopes := a.scopesAt(issuer, a.demands())
+	client, err := flow.ClientAt(ctx, issuer, a.identity(), redirect, scopes)
 	if err != nil {
 		return nil, a.withAdvice(err, redirect)
 	}
-	attempt := issuer.Begin(client, redirect, a.scopesAt(issuer, a.demands()))
+	attempt := issuer.Begin(client, redirect, scopes)
 	_, _ = fmt.Fprintf(out, "To sign in to %s, open this address in a browser on this machine:\n\n%s\n\n", a.Name, attempt.Page)
 	answer, err := awaitCallback(ctx, listener, attempt.State)
 	if err != nil {

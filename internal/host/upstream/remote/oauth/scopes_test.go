@@ -63,3 +63,13 @@ func TestNoServerWidensTheEntrysScopes(t *testing.T) {
 		assert.Equal(t, "list", server.lastScope(), grant)
 	}
 }
+
+func TestClientIsRegisteredWithItsScopesIfTheIssuerTakesThem(t *testing.T) {
+	for scope, want := range map[string]string{"write": "read write", "unregistrable": ""} {
+		newHome(t)
+		server := newSite(t)
+		require.NoError(t, login(t, &Account{Name: "notes", URL: server.url + "/mcp", Scopes: []string{"read", scope}}))
+		assert.Equal(t, "read "+scope, server.lastScope())
+		assert.Equal(t, want, server.registered)
+	}
+}
