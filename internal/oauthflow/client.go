@@ -40,6 +40,8 @@ var (
 func (f *Flow) ClientAt(ctx context.Context, issuer *Issuer, own Identity, redirect string, scopes []string) (Client, error) {
 	methods := issuer.CodeChallengeMethodsSupported
 	switch {
+	case issuer.AuthorizationEndpoint == "":
+		return Client{}, fmt.Errorf("the issuer %.200q has no page on which a person signs in", issuer.Issuer)
 	case len(methods) > 0 && !slices.Contains(methods, "S256"):
 		return Client{}, fmt.Errorf("the issuer %.200q lacks PKCE with S256, without which a sign-in is not safe", issuer.Issuer)
 	case own.ID != "":

@@ -65,6 +65,8 @@ func (f *Flow) Discover(ctx context.Context, server *url.URL, challenge Challeng
 		issuer.Scopes = Union(resource.ScopesSupported)
 	}
 	switch metadata, err := auth.GetAuthServerMetadata(ctx, name, f.http); {
+	case metadata != nil && metadata.TokenEndpoint == "":
+		return nil, fmt.Errorf("the metadata of the issuer %.200q names no token endpoint", name)
 	case metadata != nil:
 		issuer.AuthServerMeta = *metadata
 	case unusable != nil:

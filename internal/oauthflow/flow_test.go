@@ -183,3 +183,10 @@ func TestOfflineAccessComesWithAPromptForConsent(t *testing.T) {
 		assert.Equal(t, want, mustParse(t, issuer.Begin(Client{}, redirect, issuer.Scopes).Page).Query().Get("prompt"), metadata)
 	}
 }
+
+func TestIssuerThatLacksAnEndpointFailsAtOnce(t *testing.T) {
+	_, err := flow.Discover(t.Context(), mustParse(t, serve(t, site("$/mcp", `, "token_endpoint": ""`))+"/mcp"), Challenge{}, "")
+	assert.ErrorContains(t, err, "no token endpoint")
+	_, err = flow.ClientAt(t.Context(), discover(t, `, "authorization_endpoint": ""`), Identity{ID: "by hand"}, redirect, nil)
+	assert.ErrorContains(t, err, "no page")
+}
