@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/weft-mcp/weft/internal/loopback"
 	"github.com/weft-mcp/weft/internal/oauthflow"
 	"github.com/weft-mcp/weft/internal/userfile"
 	"github.com/weft-mcp/weft/protocol"
@@ -63,12 +64,22 @@ func (a *Account) checkEndpoint(endpoint string) error {
 		if err != nil {
 			return wrongIssuerf(`it is not known where the client's secret may go (%v); set "token_url" in the entry's "oauth"`, err)
 		}
+		if wanted == "" && a.Issuer == "" && isInClear(a.URL) {
+			return wrongIssuerf(`the server has no HTTPS, so anyone on the way could have named the token endpoint %.200q, and no secret was sent; `+
+				`set "issuer" or "token_url" in the entry's "oauth"`, endpoint)
+		}
 	}
 	if wanted != "" && normalized(wanted) != normalized(endpoint) {
 		return wrongIssuerf(`the server names the token endpoint %.200q, but this client belongs to %.200q, so no secret was sent; `+
 			`if the new one is its issuer's, set "token_url" to it in the entry's "oauth"`, endpoint, wanted)
 	}
 	return nil
+}
+
+// isInClear reports whether requests to an address leave this machine with no TLS.
+func isInClear(address string) bool {
+	parsed, err := url.Parse(address)
+	return err != nil || parsed.Scheme != "https" && !loopback.Host(parsed.Hostname())
 }
 
 // pinEndpoint is checkEndpoint for one that is about to get the secret.

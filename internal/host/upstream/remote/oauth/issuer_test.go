@@ -2,7 +2,9 @@ package oauth
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -14,6 +16,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/weft-mcp/weft/internal/oauthflow"
 )
 
 // site is an MCP server's metadata and an authorization server in one. It gives a token to anyone.
@@ -60,7 +64,7 @@ func (s *site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.scope = cmp.Or(r.FormValue("scope"), s.scope)
 	switch {
 	case r.URL.Path == "/.well-known/oauth-protected-resource/mcp":
-		answer(map[string]any{"resource": s.url + "/mcp", "authorization_servers": []string{s.names}, "scopes_supported": []string{"read"}})
+		answer(map[string]any{"resource": "http://" + r.Host + "/mcp", "authorization_servers": []string{s.names}, "scopes_supported": []string{"read"}})
 	case r.URL.Path == "/.well-known/oauth-authorization-server" && s.endpoint != "":
 		answer(map[string]any{
 			"issuer": s.url, "authorization_endpoint": s.url + "/authorize", "token_endpoint": s.endpoint,
@@ -250,4 +254,23 @@ func TestWithNowhereToPinTheEntryMustNameTheIssuer(t *testing.T) {
 
 	account.Issuer = server.url
 	assert.NoError(t, renew(t, account))
+}
+
+func TestServerInClearDoesNotChooseWhereTheSecretGoes(t *testing.T) {
+	for grant, signIn := range grants {
+		newHome(t)
+		server := newSite(t)
+		account := robot(server)
+		account.URL = "http://notes.example/mcp"
+		usual := flow
+		t.Cleanup(func() { flow = usual })
+		flow = oauthflow.New(&http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, network, strings.TrimPrefix(server.url, "http://"))
+		}})
+		assert.ErrorContains(t, signIn(t, account), `set "issuer" or "token_url"`, grant)
+		assert.Empty(t, server.secrets(), grant)
+
+		account.Issuer = server.url
+		assert.NoError(t, signIn(t, account), grant)
+	}
 }
