@@ -190,3 +190,23 @@ func TestIssuerThatLacksAnEndpointFailsAtOnce(t *testing.T) {
 	_, err = flow.ClientAt(t.Context(), discover(t, `, "authorization_endpoint": ""`), Identity{ID: "by hand"}, redirect, nil)
 	assert.ErrorContains(t, err, "no page")
 }
+
+func TestClientThatMustUseTheHeaderSignsIn(t *testing.T) {
+	endpoint := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		if _, secret, _ := r.BasicAuth(); secret != "secret" || r.FormValue("client_secret") != "" {
+			w.WriteHeader(http.StatusUnauthorized)
+			_, _ = w.Write([]byte(`{"error": "invalid_client"}`))
+			return
+		}
+		_, _ = w.Write([]byte(`{"access_token": "granted"}`))
+	}))
+	t.Cleanup(endpoint.Close)
+	issuer := discover(t, `, "token_endpoint_auth_methods_supported": ["client_secret_basic", "client_secret_post"]`)
+	issuer.TokenEndpoint = endpoint.URL
+	grant, err := flow.SignInAsClient(t.Context(), issuer, Identity{ID: "robot", Secret: "secret"}, nil)
+	require.NoError(t, err)
+	assert.Equal(t, oauth2.AuthStyleInHeader, grant.AuthStyle)
+	_, err = flow.SignInAsClient(t.Context(), issuer, Identity{ID: "robot", Secret: "wrong"}, nil)
+	assert.ErrorContains(t, err, "invalid_client")
+}

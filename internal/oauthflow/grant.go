@@ -104,6 +104,12 @@ func (f *Flow) token(ctx context.Context, grant Grant, scopes []string, params u
 	}
 	var err error
 	grant.Token, err = request.Token(f.forTokens(ctx))
+	answer, isRefused := errors.AsType[*oauth2.RetrieveError](err)
+	if isRefused && answer.ErrorCode == "invalid_client" && grant.ClientSecret != "" && grant.AuthStyle == oauth2.AuthStyleInParams {
+		// An issuer may list both ways to send a secret, and hold each client to the one that it was registered with.
+		grant.AuthStyle = oauth2.AuthStyleInHeader
+		return f.token(ctx, grant, scopes, params)
+	}
 	if err != nil {
 		return nil, withoutBody(err)
 	}
