@@ -50,7 +50,10 @@ func (a *Account) Login(ctx context.Context, refusal *http.Response, out io.Writ
 func (a *Account) listen(ctx context.Context) (listener net.Listener, redirect string, err error) {
 	address, err := url.Parse(cmp.Or(a.RedirectURI, defaultRedirect))
 	if err != nil || address.Scheme != "http" || !loopback.Host(address.Hostname()) {
-		return nil, "", fmt.Errorf(`the "redirect_uri" of %s must be on this machine, such as http://localhost:7777/callback`, a.Name)
+		if a.ClientID != "" || a.MetadataURL != "" {
+			return nil, "", fmt.Errorf(`the "redirect_uri" of %s must be on this machine, such as http://localhost:7777/callback`, a.Name)
+		}
+		address, _ = url.Parse(defaultRedirect) // The entry's is another program's, and a client that Weft registers can have any.
 	}
 	listener, err = new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), strconv.Itoa(a.CallbackPort))))
 	if err != nil {

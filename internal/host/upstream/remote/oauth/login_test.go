@@ -20,3 +20,8 @@ func TestBrowserComesBackToTheEntrysRedirectURI(t *testing.T) {
 	account.RedirectURI = "https://example.com/callback"
 	assert.ErrorContains(t, login(t, account), "must be on this machine")
 }
+
+func TestNewClientNeedsNoRedirectURIOfAnotherProgram(t *testing.T) {
+	newHome(t)
+	assert.NoError(t, login(t, &Account{Name: "notes", URL: newSite(t).url + "/mcp", RedirectURI: "editor://oauth/callback"}))
+}
