@@ -197,3 +197,9 @@ func FuzzParseTOML(f *testing.F) {
 	f.Add(sample)
 	f.Fuzz(func(t *testing.T, data []byte) { checkParse(t, "f.toml", data) })
 }
+
+func TestCodexsPermissionProfilesAreForItsShell(t *testing.T) {
+	items, err := Parse("config.toml", []byte("default_permissions = 'dev'\n[permissions.dev.network]\nenabled = true\n[mcp_servers.a]\ncommand = 'x'"))
+	require.NoError(t, err)
+	assert.NoError(t, items[0].Err)
+}

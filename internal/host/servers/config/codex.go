@@ -61,9 +61,9 @@ func (r *reader) amount(key string, value hujson.Value, unit time.Duration) time
 	return time.Duration(min(number*float64(unit), float64(longest)))
 }
 
-// isToolTable tells Codex's "tools", which has an object for each tool, from other clients' list of those to keep.
-func isToolTable(value hujson.Value) bool {
-	return isObject(value) && !slices.ContainsFunc(membersOf(value), func(tool hujson.ObjectMember) bool { return !isObject(tool.Value) })
+// isTableOfTables tells Codex's "tools" and "permissions", which have an object for each tool or profile, from other clients' lists.
+func isTableOfTables(value hujson.Value) bool {
+	return isObject(value) && !slices.ContainsFunc(membersOf(value), func(member hujson.ObjectMember) bool { return !isObject(member.Value) })
 }
 
 func (r *reader) readToolTable(e *Entry, table hujson.Value) {

@@ -88,7 +88,8 @@ func (s *source) sortMembers(into *contents, prefix string, object hujson.Value)
 			if err := s.sortMembers(into, "mcp.", member.Value); err != nil {
 				return err
 			}
-		case key != "projects" && (!s.isCodex || !codexOwn.MatchString(key)):
+		case s.isCodex && (codexOwn.MatchString(key) || key == "permissions" && isTableOfTables(member.Value)):
+		case key != "projects":
 			member.Name.Value = hujson.String(key)
 			into.settings = append(into.settings, member)
 		}

@@ -35,7 +35,7 @@ func (r *reader) readClientKey(e *Entry, key string, value hujson.Value) {
 	isKey := func(known string) bool { return plainKey(known) == plain }
 	switch {
 	case isComment(key), isHeaderKey(plain), r.readCodexKey(e, key, value):
-	case key == "tools" && r.isCodex && isToolTable(value):
+	case key == "tools" && r.isCodex && isTableOfTables(value):
 		r.readToolTable(e, value)
 	case suppliesCredential(plain, value):
 		r.fail(key, value, cannotSupply)
