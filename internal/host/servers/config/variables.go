@@ -24,7 +24,12 @@ var (
 	nestedName = regexp.MustCompile(`^(env:|input:)?(\w[\w.-]*)?(\$\{|\{env:)`)
 	// editorsReference is one such as ${config:a.b} or ${{ secrets.A }}, which no shell has.
 	editorsReference = regexp.MustCompile(`^([A-Za-z]\w*:[A-Za-z_]|\{)`)
+	// scriptsObject is the body of an object in JavaScript or jq, such as {env:process.env} or {file: .name}.
+	scriptsObject = regexp.MustCompile(`^\w+:\s|[,"']|^env:.*process\.env`)
 )
+
+// beforeVariable are the characters after which a "$" starts a word. Elsewhere it may be part of a password or a query.
+const beforeVariable = " \t\n=:/,;\"'"
 
 // errForShell says that a text only looks like a reference. It stays, for the shell that the entry may start.
 var errForShell = errors.New("no reference")
@@ -37,8 +42,9 @@ func (r *reader) expand(text string, isScript bool) (string, error) {
 		start, end := at[0], at[1]
 		value, err := "", errForShell
 		if brace := strings.IndexByte(text[start:end], '{'); brace < 0 {
-			value, err = r.bareVariable(text[start+1:end], isScript)
-		} else if body, isClosed := inBraces(text[start+brace:]); isClosed {
+			isInWord := start > 0 && !strings.Contains(beforeVariable, text[start-1:start]) || start == 0 && expanded.Len() > 0
+			value, err = r.bareVariable(text[start+1:end], isScript || isInWord)
+		} else if body, isClosed := inBraces(text[start+brace:]); isClosed && (brace > 0 || r.isOpencode || !scriptsObject.MatchString(body)) {
 			end = start + brace + len(body) + len("{}")
 			value, err = r.reference(body)
 		}
@@ -88,10 +94,10 @@ func (r *reader) reference(body string) (string, error) {
 	return "", errForShell
 }
 
-// bareVariable takes $NAME, which is a variable only in some clients' files. One that is not set may be a script's own.
-func (r *reader) bareVariable(name string, isScript bool) (string, error) {
+// bareVariable takes $NAME, which is a variable only in some clients' files. With mayBeText, one that is not set stays.
+func (r *reader) bareVariable(name string, mayBeText bool) (string, error) {
 	switch _, isSet := os.LookupEnv(name); {
-	case !r.hasBareVariables || isScript && !isSet:
+	case !r.hasBareVariables || mayBeText && !isSet:
 		return "", errForShell
 	case name == "(":
 		return "", errors.New("uses the output of a command, which Weft does not run; use ${NAME} or {file:PATH}")

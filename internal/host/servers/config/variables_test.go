@@ -87,3 +87,15 @@ func TestValuesFromFilesAndInputsAreSecrets(t *testing.T) {
 	require.NoError(t, os.WriteFile(token, []byte(userMark), 0o600))
 	assert.ErrorContains(t, parseEntry(t, path, `"args": ["{file:token}"]`).Err, "NUL")
 }
+
+func TestTextThatOnlyLooksLikeAVariableStays(t *testing.T) {
+	for _, text := range []string{
+		"pa$hunter2", "x7$(hunter2", "$2b$10$hunter2", "https://example.com/a?$top=5&$skip=1",
+		"spawn(c,{env:process.env})", "spawn(c, {env: all})", "spawn(c,{env:{...process.env}})", "f({env:e,cwd:d})", "f({file:'a'})", "jq {file: .name}",
+	} {
+		item := parseEntry(t, filepath.Join(".gemini", "settings.json"), `"args": ["`+text+`"]`)
+		if assert.NoError(t, item.Err, text) {
+			assert.Equal(t, []string{text}, item.Entry.Args)
+		}
+	}
+}
