@@ -100,6 +100,8 @@ func TestTOMLErrorsNameTheirLine(t *testing.T) {
 	for rest, problem := range map[string]string{
 		`bearer_token_env_var = "UNSET_ONE"`:                "names the variable UNSET_ONE",
 		`bearer_token_env_var = "sk-hunter2-0123456789"`:    "which is not set",
+		`bearer_token_env_var = "sk-hunter2"`:               "which is not set",
+		`bearer_token_env_var = "A0B1C2D3E4F5A6B7C8D9E0F1"`: "names a variable which is not set",
 		`env_http_headers = { A = "UNSET_ONE" }`:            "names the variable UNSET_ONE",
 		`http_headers_helper = "get hunter2"`:               "supplies a credential",
 		`auth = "chatgpt"`:                                  "supplies a credential",

@@ -136,12 +136,19 @@ func (r *reader) variable(name, fallback string) (value string, err error) {
 	return value, err
 }
 
+// usualVariable matches a name that is safe to quote, where people also paste the secret itself.
+var usualVariable = regexp.MustCompile(`^[A-Z\d]{1,15}(_[A-Z\d]{1,15}){0,7}$`)
+
 // namedVariable reads a value that is the name of a variable.
 func (r *reader) namedVariable(key string, at hujson.Value) string {
 	name := strings.TrimSpace(r.verbatim(key, at))
 	value, _ := r.variable(name, "")
-	if value == "" {
-		r.fail(key, at, "names the variable %s, which is not set", redact.Name(name))
+	switch {
+	case value != "":
+	case usualVariable.MatchString(name):
+		r.fail(key, at, "names the variable %s, which is not set", name)
+	default:
+		r.fail(key, at, "names a variable which is not set; it takes a name, and not the secret itself")
 	}
 	return value
 }
