@@ -205,3 +205,9 @@ func TestCodexsPermissionProfilesAreForItsShell(t *testing.T) {
 	require.NoError(t, err)
 	assert.NoError(t, items[0].Err)
 }
+
+func TestCopilotsKeysForASignIn(t *testing.T) {
+	item := parseEntry(t, "f.json", `"oauthClientId": "mine", "oauthScopes": ["read"], "oauthPublicClient": true, "auth": {"redirectPort": 7777}`)
+	require.NoError(t, item.Err)
+	assert.Equal(t, OAuth{ClientID: "mine", Scopes: []string{"read"}, CallbackPort: 7777}, item.Entry.OAuth)
+}

@@ -218,7 +218,7 @@ func (r *reader) readOwnKey(e *Entry, key string, value hujson.Value) {
 }
 
 func (r *reader) readOAuth(oauth *OAuth, outer string, object hujson.Value) {
-	if !isObject(object) && suppliesCredential(outer, object) {
+	if !isObject(object) && suppliesCredential(outer, object) || otherMethod.MatchString(written(valueAt(object, "type"))) {
 		r.fail(outer, object, cannotSupply)
 	}
 	if isSwitchedOff(valueAt(object, "enabled")) {
@@ -242,7 +242,7 @@ func (r *reader) readOAuth(oauth *OAuth, outer string, object hujson.Value) {
 			oauth.MetadataURL = strings.TrimSpace(r.text(key, value))
 		case "redirecturi", "callbackurl":
 			oauth.RedirectURI = strings.TrimSpace(r.text(key, value))
-		case "callbackport":
+		case "callbackport", "redirectport":
 			oauth.CallbackPort = r.number(key, value)
 		case "scopes", "scope":
 			oauth.Scopes = r.scopes(key, value)

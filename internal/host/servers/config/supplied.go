@@ -16,9 +16,13 @@ var (
 	headerKeys = []string{"http_headers", "env_http_headers", "bearer_token", "bearer_token_env_var"}
 	// requestKeys have "headers" inside, in the files of Copilot and Continue.
 	requestKeys = []string{"requestInit", "requestOptions"}
+	// optionKeys hold options for the connection. Other objects in an entry often only describe its credentials.
+	optionKeys = append([]string{"options", "transport"}, requestKeys...)
+	// otherMethod matches a "type" of authentication that is no sign-in.
+	otherMethod = regexp.MustCompile(`^(bearer|basic|api.?key|token|header)`)
 	// supplying matches a plain key that holds a credential, or says where one comes from.
 	supplying = regexp.MustCompile(`((api|access|private|secret|client|license)key|token|secret|password|credential|auth|authorization|authentication|` +
-		`cookie|header|cert|certificate)s?(helper|command|cmd|file|path|env|envvar|var|provider|providertype)?$|^env(files|keys|vars|from)$|serviceaccount$`)
+		`bearer|jwt|cookie|header|cert|certificate)s?(helper|command|cmd|file|path|env|envvar|var|provider|providertype)?$|^env(files|keys|vars|from)$|serviceaccount$`)
 	// ownMethods are the values by which such a key only names what Weft does anyway.
 	ownMethods = []string{"true", "false", "none", "oauth", "oauth2", "dynamic_discovery"}
 )
@@ -31,6 +35,23 @@ func suppliesCredential(plain string, value hujson.Value) bool {
 
 func isHeaderKey(plain string) bool {
 	return slices.ContainsFunc(headerKeys, func(known string) bool { return plainKey(known) == plain })
+}
+
+// readCopilotKey reports whether an entry's key is one that Copilot has in place of "oauth".
+func (r *reader) readCopilotKey(e *Entry, key string, value hujson.Value) bool {
+	switch key {
+	case "oauthClientId":
+		e.OAuth.ClientID = r.text(key, value)
+	case "oauthScopes":
+		e.OAuth.Scopes = r.scopes(key, value)
+	case "oauthGrantType":
+		if written(value) == "client_credentials" {
+			r.fail(key, value, `takes its secret from Copilot's keychain; set "client_secret" in "oauth", and remove this key`)
+		}
+	default:
+		return false
+	}
+	return true
 }
 
 // readSuppliedHeaders adds the headers of other clients' keys to those in "headers".

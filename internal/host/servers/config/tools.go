@@ -34,7 +34,7 @@ func (r *reader) readClientKey(e *Entry, key string, value hujson.Value) {
 	plain := plainKey(key)
 	isKey := func(known string) bool { return plainKey(known) == plain }
 	switch {
-	case isComment(key), isHeaderKey(plain), r.readCodexKey(e, key, value):
+	case isComment(key), isHeaderKey(plain), r.readCodexKey(e, key, value), r.readCopilotKey(e, key, value):
 	case key == "tools" && r.isCodex && isTableOfTables(value):
 		r.readToolTable(e, value)
 	case suppliesCredential(plain, value):
@@ -84,7 +84,8 @@ func (r *reader) refuseNested(outermost string, value hujson.Value, at place) {
 	}
 	for _, member := range membersOf(value) {
 		key, plain := keyOf(member), plainKey(keyOf(member))
-		if plain == "headers" && !isEmpty(member.Value) && !slices.Contains(requestKeys, outermost) {
+		isUnread := plain == "headers" && !isEmpty(member.Value) && !slices.Contains(requestKeys, outermost)
+		if isUnread || plain != "headers" && slices.Contains(optionKeys, outermost) && !isComment(key) && suppliesCredential(plain, member.Value) {
 			r.fail(outermost, member.Value, cannotSupply)
 		}
 		if isComment(key) || plain == "env" || plain == "headers" || member.Value.Value.Kind() == 'n' {
