@@ -46,7 +46,7 @@ func (d disk) resize(t *testing.T, size string) {
 func (d disk) fill(t *testing.T) (free func()) {
 	var usage syscall.Statfs_t
 	require.NoError(t, syscall.Statfs(string(d), &usage))
-	d.resize(t, fmt.Sprint("size=", int64(usage.Blocks-usage.Bfree)*int64(usage.Bsize)+32<<20))
+	d.resize(t, fmt.Sprint("size=", (usage.Blocks-usage.Bfree)*uint64(usage.Bsize)+32<<20))
 	zeros, err := os.Open("/dev/zero")
 	require.NoError(t, err)
 	defer func() { _ = zeros.Close() }()

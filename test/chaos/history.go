@@ -33,13 +33,15 @@ const (
 	Fill    Harm = "fill"    // the disk
 )
 
+const clock = "15:04:05.000"
+
 // Span is a period of time.
 type Span struct{ From, To time.Time }
 
 func (s Span) overlaps(other Span) bool { return s.From.Before(other.To) && other.From.Before(s.To) }
 
 func (s Span) String() string {
-	return s.From.Format("15:04:05.000") + "+" + s.To.Sub(s.From).Round(time.Millisecond).String()
+	return s.From.Format(clock) + "+" + s.To.Sub(s.From).Round(time.Millisecond).String()
 }
 
 // Fault lasts from the harm until the part is back in service.

@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"math/rand/v2"
@@ -68,7 +69,7 @@ func summarize(t *testing.T, h *History) {
 	count := func(kind, token string, question *Question, answers []Answer) {
 		outcome := "no answer"
 		if len(answers) > 0 && answers[0].Failed {
-			outcome = string(answers[0].Reason)
+			outcome = cmp.Or(string(answers[0].Reason), "failed by itself")
 		} else if len(answers) > 0 {
 			outcome = "ok"
 		}
@@ -120,6 +121,7 @@ func check(t *testing.T, history *History) {
 }
 
 func TestChaosOnACluster(t *testing.T) {
+	t.Parallel()
 	p := newPlanner()
 	check(t, run(t, newClusterWorld(t), p.storms(*faults, p.cutRoutes, p.harmNodes, p.fillDisk, p.spareBus)))
 }

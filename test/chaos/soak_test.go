@@ -57,6 +57,7 @@ func visit(t *testing.T, url string, n int) {
 }
 
 func TestChaosSoakLeavesNothingBehind(t *testing.T) {
+	t.Parallel() // It mostly waits.
 	f := testbed.NewFabric(t)
 	worker := f.Worker("--listen", "127.0.0.1:0", "--name", "fx", "--isolation", "shared", "--", testbed.Program(t, testbed.FixtureProgram))
 	urls := map[string]string{"edge": f.Edge().URL, "worker": worker.Await(`msg="probes and metrics" url=(\S+)`)}

@@ -126,7 +126,9 @@ func (w *world) weather(lanes storm) {
 	}
 	group.Wait()
 	require.False(w.t, w.t.Failed(), "a fault could not be healed")
+	w.t.Logf("%s the faults are healed, and the nodes are healthy", time.Now().Format(clock))
 	w.awaitWhole()
+	w.t.Logf("%s the fabric is whole", time.Now().Format(clock))
 	// Nothing but a whole fabric shows that a fault of the bus is over.
 	for i := first; i < len(w.faults); i++ {
 		if f := &w.faults[i]; f.Role == Node || f.Role == Route {
@@ -138,7 +140,7 @@ func (w *world) weather(lanes storm) {
 // inject harms a part for a time, and heals it.
 func (w *world) inject(fault Fault, lasting time.Duration) {
 	fault.Span.From = time.Now()
-	w.t.Logf("%s %s %s %d for %v", fault.Span.From.Format("15:04:05.000"), fault.Harm, fault.Role, fault.Index, lasting)
+	w.t.Logf("%s %s %s %d for %v", fault.Span.From.Format(clock), fault.Harm, fault.Role, fault.Index, lasting)
 	heal := w.harm(fault, lasting)
 	time.Sleep(lasting)
 	heal()

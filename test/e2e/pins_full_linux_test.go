@@ -37,7 +37,7 @@ func TestStdioServerIsCalledAfterAStartOnAFullDisk(t *testing.T) {
 				for _, e := range edges {
 					assert.Equal(t, pid, modern.At(e.URL+"/mcp").Call("iso__pid", `{}`).Text())
 					if hasStore {
-						require.True(t, tr.call(e) || tr.call(e))
+						testbed.Eventually(t, "the session is served", func() bool { return tr.call(e) })
 						tr.requireOneMove()
 					}
 				}
