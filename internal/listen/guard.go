@@ -16,8 +16,6 @@ import (
 const (
 	// strangerLife is how long a connection has to show a valid token. It covers a wait for the issuer's keys.
 	strangerLife = 15 * time.Second
-	// When a new connection needs the room, a stranger has only so long to send its first byte.
-	silentGrace = 500 * time.Millisecond
 	// roomInterval is how often a full port looks for room. Meanwhile new connections wait in the system's backlog.
 	roomInterval = 5 * time.Millisecond
 	// idleSample is how many connections are looked at to find an idle one.
@@ -30,15 +28,18 @@ type terms struct {
 	ownBytes, cost int
 	// maxStrangers holds however large the memory is.
 	maxStrangers int
-	// spokenGrace is how long it has from its first byte to a valid token, when a new connection needs the room.
-	spokenGrace time.Duration
-	hidesFields bool
+	// When a new connection needs the room, it has silentGrace to send its first byte, and from then spokenGrace to show a valid token.
+	silentGrace, spokenGrace time.Duration
+	hidesFields              bool
 }
 
 // Under TLS a stranger needs time for its handshake. And its header fields cannot be counted, so its bytes may cost far more.
 var (
-	plainTerms  = terms{ownBytes: 32 << 10, cost: 96 << 10, maxStrangers: 4096, spokenGrace: 2 * time.Second}
-	secureTerms = terms{ownBytes: 8 << 10, cost: 256 << 10, maxStrangers: 1024, spokenGrace: 5 * time.Second, hidesFields: true}
+	plainTerms  = terms{ownBytes: 32 << 10, cost: 96 << 10, maxStrangers: 4096, silentGrace: 500 * time.Millisecond, spokenGrace: 2 * time.Second}
+	secureTerms = terms{
+		ownBytes: 8 << 10, cost: 256 << 10, maxStrangers: 1024, hidesFields: true,
+		silentGrace: 2 * time.Second, spokenGrace: 5 * time.Second,
+	}
 )
 
 // guard bounds the connections of a port. One that has yet to show a valid token is a stranger. Strangers are
@@ -101,7 +102,7 @@ func (g *guard) enter(c *Conn) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if strangers := g.silent.Len() + g.spoken.Len(); strangers >= g.mostStrangers || strangers+len(g.known) >= g.most {
-		if !closeOverdueLocked(&g.silent, silentGrace) && !closeOverdueLocked(&g.spoken, g.spokenGrace) {
+		if !closeOverdueLocked(&g.silent, g.silentGrace) && !closeOverdueLocked(&g.spoken, g.spokenGrace) {
 			return false
 		}
 	}

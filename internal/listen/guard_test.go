@@ -52,7 +52,7 @@ func TestStrangersGiveWayAndDoNotStay(t *testing.T) {
 		checked.BeginCheck()
 
 		newer := p.dial(1)
-		assert.Equal(t, silentGrace, time.Since(began))
+		assert.Equal(t, secureTerms.silentGrace, time.Since(began))
 		assert.True(t, silent.isClosed.Load())
 		p.dial(1)
 		assert.Equal(t, secureTerms.spokenGrace, time.Since(began))

@@ -1,8 +1,7 @@
 package e2e
 
 import (
-	"context"
-	"crypto/tls"
+	"bufio"
 	"fmt"
 	"io"
 	"net"
@@ -10,7 +9,9 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
+	"time"
 
 	mqtt "github.com/eclipse/paho.mqtt.golang"
 	"github.com/stretchr/testify/assert"
@@ -21,7 +22,7 @@ import (
 )
 
 // dialMany opens connections that each send the same text, and then nothing.
-func dialMany(t *testing.T, rawURL string, count int, text string) {
+func dialMany(t *testing.T, rawURL string, count int, text string) (conns []net.Conn) {
 	address, err := url.Parse(rawURL)
 	require.NoError(t, err)
 	var senders sync.WaitGroup
@@ -31,7 +32,9 @@ func dialMany(t *testing.T, rawURL string, count int, text string) {
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = conn.Close() })
 		senders.Go(func() { _, _ = io.WriteString(conn, text) }) // The edge may hang up first.
+		conns = append(conns, conn)
 	}
+	return conns
 }
 
 func TestSilentConnectionsTakeNeitherTheStoresDescriptorsNorAPort(t *testing.T) {
@@ -80,35 +83,21 @@ func TestUnfinishedHeadersKeepNoLargeTokenOut(t *testing.T) {
 	assert.Equal(t, http.StatusRequestHeaderFieldsTooLarge, ann.Get("").Status)
 }
 
-// It runs alone, because its handshakes keep every core busy.
 func TestABurstOfHonestConnectionsGetsIn(t *testing.T) {
-	issuer, pair := testbed.NewIssuer(t), newKeyPair(t)
-	g := newGuarded(t, everyoneOf(issuer))
-	base := g.edge(append(pair.Flags(), "--memory", "128MiB")...).URL
-	token := issuer.Token(testbed.Claims{"sub": "ann", "padding": strings.Repeat("x", 12_000)})
-	// Each has a connection of its own. That is more than this edge takes strangers, or large headers, at a time.
-	via := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: pair.Roots}, DisableKeepAlives: true}}
-	status := func(ctx context.Context) (int, error) {
-		request, err := http.NewRequestWithContext(ctx, http.MethodGet, base+"/mcp", nil)
-		if err != nil {
-			return 0, err
-		}
-		request.Header.Set("Authorization", "Bearer "+token)
-		response, err := via.Do(request)
-		if err != nil {
-			return 0, err
-		}
-		return response.StatusCode, response.Body.Close()
+	t.Parallel()
+	issuer := testbed.NewIssuer(t)
+	e := newGuarded(t, everyoneOf(issuer)).edge("--memory", "128MiB")
+	request := "GET /mcp HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer " + issuer.Token(testbed.Claims{"padding": strings.Repeat("x", 26_000)}) + "\r\n\r\n"
+	// They all arrive at once, and are more than this edge takes strangers, or large headers, at a time.
+	e.Signal(syscall.SIGSTOP)
+	conns := dialMany(t, e.URL, 400, request)
+	e.Signal(syscall.SIGCONT)
+	for _, conn := range conns {
+		require.NoError(t, conn.SetReadDeadline(time.Now().Add(testbed.Patience)))
+		status, err := bufio.NewReader(conn).ReadString('\n')
+		require.NoError(t, err)
+		require.Contains(t, status, "405", "the token was accepted")
 	}
-	var clients sync.WaitGroup
-	for range 500 {
-		clients.Go(func() {
-			got, err := status(testbed.Context(t))
-			assert.NoError(t, err)
-			assert.Equal(t, http.StatusMethodNotAllowed, got, "the token was accepted")
-		})
-	}
-	clients.Wait()
 }
 
 func TestAConnectionWithNoTokenEndsWithItsResponse(t *testing.T) {
