@@ -29,12 +29,12 @@ var (
 //
 //	          whole          admitted          response
 //	receiving ─────► waiting ────────► running ────────► finished
-//	    │               │                │ │
+//	    │               │                │ │                │ the edge's cancel
 //	    │               │  ErrNotStarted │ └───────────► abandoned
 //	    └───────────────┴► refused ◄─────┘   response, after the edge's cancel
 //
 // A request that is malformed or continues nothing goes from waiting straight to its response.
-// The last three states are final. The call then stays in the callTable until call.age says otherwise.
+// In the last three states the call is over, and stays in the callTable until call.age says otherwise.
 type callState int
 
 const (
@@ -134,10 +134,19 @@ func (c *call) abandon() {
 	c.cancel(errCancelled)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.delivered = true
-	if c.state == receiving {
+	switch {
+	case c.state == receiving:
 		c.refuseLocked(protocol.Unavailable)
+	case c.state == finished && !c.delivered:
+		c.discardResponseLocked()
 	}
+	c.delivered = true
+}
+
+// discardResponseLocked frees at once what no edge will fetch, since that would keep its user's next calls out.
+func (c *call) discardResponseLocked() {
+	c.state, c.silentSeconds, c.response, c.outbox = abandoned, 0, nil, bus.Outbox{}
+	c.uncharge()
 }
 
 // age counts a second in which the call's edge was not heard, and cancels a call whose lease has run out.

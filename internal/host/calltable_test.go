@@ -117,6 +117,20 @@ func TestDeliveredCallStaysOnlyIfAClientCanResumeIt(t *testing.T) {
 	}
 }
 
+func TestCancelGivesBackTheRoomOfAnUnfetchedResponse(t *testing.T) {
+	in := bareInstance(t)
+	c := addCall(t, in, bus.Header{Call: "a"}, finished)
+	c.response = make([]byte, 2*modestBytes)
+	c.outbox.Add(c.response, largeResponse, 0)
+	c.charge(c.outbox.Size())
+
+	c.abandon()
+	assert.Zero(t, in.calls.budget.held.Total())
+	assert.Zero(t, c.outbox.Size()+len(c.response))
+	assert.Equal(t, abandoned, c.state)
+	assert.Same(t, c, in.calls.get("a"), "it stays, so that a late poll does not hear that it never ran")
+}
+
 func TestOldestKeptCallOfAGreedyUserGivesWay(t *testing.T) {
 	in := bareInstance(t)
 	for _, call := range [][2]string{{"ada", "first"}, {"greedy", "a"}, {"greedy", "b"}, {"greedy", "c"}} {

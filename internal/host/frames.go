@@ -71,7 +71,7 @@ func (c *call) finish(response *protocol.Message) {
 	defer c.mu.Unlock()
 	c.state, c.silentSeconds = finished, 0
 	if c.delivered {
-		c.state = abandoned
+		c.discardResponseLocked()
 		return
 	}
 	c.response = data
