@@ -35,6 +35,10 @@ func (r *Request) readBody() ([]byte, *share.Lease, error) {
 		return nil, nil, protocol.ErrTooLarge
 	}
 	body, lease, err := r.Reader().Read(r.Context(), r.Body, int(r.ContentLength))
+	if err == nil && r.window > 0 {
+		r.Edge.Budget().Leave(r.Caller.Identity.User, r.window)
+		r.window = 0
+	}
 	if err != nil && !errors.Is(err, ErrBodyBudget) {
 		err = protocol.Errorf(protocol.CodeParse, "cannot read the body: %v", err)
 	}

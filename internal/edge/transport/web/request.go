@@ -19,6 +19,8 @@ type Request struct {
 	Caller call.Caller
 
 	server *Server
+	// window is what the request counts for a body that HTTP/2 may buffer, until that has been read.
+	window int
 }
 
 // ServerContext is for a call that goes on when its client disconnects. It ends, with call.ErrDetached, when the server stops.

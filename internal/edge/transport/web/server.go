@@ -113,11 +113,12 @@ func (s *Server) guarded(serve func(*Request)) http.HandlerFunc {
 		}
 		request := &Request{server: s, Edge: e, W: w, Request: r, Caller: call.Caller{Identity: identity, Endpoint: endpoint, Header: r.Header}}
 		cost := costOf(r)
-		if !e.Budget().Enter(identity.User, cost) {
+		request.window = windowOf(r)
+		if !e.Budget().Enter(identity.User, cost+request.window) {
 			request.Refuse(nil, budget.ErrBusy)
 			return
 		}
-		defer e.Budget().Leave(identity.User, cost)
+		defer func() { e.Budget().Leave(identity.User, cost+request.window) }()
 		serve(request)
 	})
 }
@@ -150,7 +151,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		BaseContext:    func(net.Listener) context.Context { return connections },
 		ReadTimeout:    ReadTimeout, // It ends with the body, so it does not cut a stream short.
 		IdleTimeout:    idleTimeout,
-		HTTP2:          &http.HTTP2Config{MaxReadFrameSize: 16 << 10}, // The server makes room for a frame before it arrives.
+		HTTP2:          newHTTP2Config(),
 		MaxHeaderBytes: 128 << 10,
 		ErrorLog:       slog.NewLogLogger(s.options.Log.Handler(), slog.LevelDebug),
 	}
