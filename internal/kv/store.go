@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -21,6 +22,12 @@ var (
 	ErrNotFound = errors.New("no such key")
 	ErrConflict = errors.New("the key has changed")
 )
+
+// ErrFull marks a write that is certainly not stored, since its stream is at its max_bytes. It is also ErrRefused.
+var ErrFull = fmt.Errorf("%w: %s", ErrRefused, fullStream)
+
+// fullStream is nats-server's description of that, whose code it also gives to failures of its disk.
+const fullStream = "maximum bytes exceeded"
 
 const tombstoneTTL = time.Minute
 
@@ -146,17 +153,24 @@ func (s *Store) write(ctx context.Context, key string, value []byte, options ...
 		return 0, err
 	}
 	defer func() { s.noteWrite(ctx, err) }()
+	tries, isFull := 0, false
 	err = s.retry(ctx, func(ctx context.Context) error {
+		tries++
 		ack, err := s.js.PublishMsg(ctx, msg, append(options, jetstream.WithRetryAttempts(0))...)
 		const wrongSequence, concurrentWrite = jetstream.JSErrCodeStreamWrongLastSequence, 10164
-		if api, ok := errors.AsType[*jetstream.APIError](err); ok && (api.ErrorCode == wrongSequence || api.ErrorCode == concurrentWrite) {
+		refusal, isRefused := errors.AsType[*jetstream.APIError](err)
+		if isRefused && (refusal.ErrorCode == wrongSequence || refusal.ErrorCode == concurrentWrite) {
 			return ErrConflict
 		}
+		isFull = isRefused && refusal.Description == fullStream
 		if err == nil {
 			revision = ack.Sequence
 		}
 		return err
 	})
+	if isFull && tries == 1 { // An earlier try, which got no answer, may be stored.
+		return 0, ErrFull
+	}
 	if err != nil {
 		return 0, err
 	}

@@ -2,12 +2,14 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft-mcp/weft/protocol"
 	"github.com/weft-mcp/weft/test/testbed"
 )
 
@@ -36,6 +38,20 @@ func TestAccountThatRequiresMaxBytes(t *testing.T) {
 	for info := range jetStreamOf(t, f).ListStreams(testbed.Context(t)).Info() {
 		assert.EqualValues(t, 8<<20, info.Config.MaxBytes, info.Config.Name)
 	}
+}
+
+func TestTaskThatAFullStreamRefusesIsSaidNotToRun(t *testing.T) {
+	t.Parallel()
+	f := limitedAccount(t, "max_bytes_required: true")
+	defer serveTasks(t, f, "echo").stop()
+	c := taskClient(t, f.Edge("--stream-size", "1MiB"))
+	arguments := `{"text":"` + strings.Repeat("x", 60_000) + `"}`
+	result := c.Call("fx__echo", arguments).Result()
+	for result.Text("taskId") != "" {
+		result = c.Call("fx__echo", arguments).Result()
+	}
+	assert.EqualValues(t, protocol.Unavailable, result.Object("_meta").Text(protocol.MetaReason))
+	assert.Contains(t, string(result), "maximum bytes exceeded")
 }
 
 func TestAccountWithTooFewStreams(t *testing.T) {

@@ -226,6 +226,9 @@ func (s *store) write(ctx context.Context, revision uint64, r *record) (err erro
 		value = append(value, r.body...)
 	}
 	r.revision, err = s.records.WriteFor(ctx, r.ID, value, revision, time.Until(r.Expires))
+	if errors.Is(err, kv.ErrFull) {
+		return err
+	}
 	if errors.Is(err, kv.ErrConflict) { // The conflict may be with this very write, whose receipt was lost.
 		var stored *record
 		stored, err = s.load(ctx, r.ID)
