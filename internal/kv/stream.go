@@ -160,7 +160,7 @@ func (s *stream) retry(ctx context.Context, operation func(context.Context) erro
 		}
 		if errors.Is(err, jetstream.ErrStreamNotFound) || errors.Is(err, jetstream.ErrNoStreamResponse) {
 			err = cmp.Or(s.ensure(ctx), err)
-		} else if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && !isTemporary(refusal) {
+		} else if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && !s.isTemporary(refusal) {
 			return fmt.Errorf("%w: %s", ErrRefused, refusal.Description)
 		}
 		if errors.Is(err, ErrAccount) {
@@ -177,7 +177,10 @@ func isAnswer(err error) bool {
 }
 
 // isTemporary reports whether an error comes from an election or a restart.
-func isTemporary(err *jetstream.APIError) bool {
+func (s *stream) isTemporary(err *jetstream.APIError) bool {
+	if err.ErrorCode == jetstream.JSErrCodeJetStreamNotEnabled || err.ErrorCode == jetstream.JSErrCodeJetStreamNotEnabledForAccount {
+		return s.isKept() // An embedded bus lacks JetStream only while its store is being reopened.
+	}
 	const temporarilyUnavailable, notLeader, streamOffline = 10008, 10009, 10118
 	return err.ErrorCode == temporarilyUnavailable || err.ErrorCode == notLeader || err.ErrorCode == streamOffline
 }
