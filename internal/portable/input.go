@@ -146,6 +146,11 @@ func (r *Result) withPlainNames(schema protocol.Object) protocol.Object {
 	for pattern, property := range schema.Object("patternProperties").All() {
 		patterns = append(patterns, member{pattern, property})
 	}
+	if required := schema.Get("required"); required != nil { // Google's API refuses a name there that "properties" lacks.
+		schema = schema.With("required", editElements(required, func(name []byte) []byte {
+			return keepIf(plainName.MatchString(protocol.Text(name)), name)
+		}))
+	}
 	return schema.With("properties", plain).With("patternProperties", objectOf(patterns))
 }
 

@@ -16,11 +16,14 @@ import (
 func (r *Result) outputSchema(root protocol.Object) protocol.Object {
 	var found Result
 	isDraft7, needsID := declaresDraft7(root), false
-	named := map[string]protocol.Object{}
+	named, refs := map[string]protocol.Object{}, newReferences(root)
 	found.withoutDangling(walk(root, place{}, func(schema protocol.Object, at place) protocol.Object {
 		found.checkForAjv(schema, at)
 		found.checkNames(schema, at, named)
 		reference := schema.Text("$ref")
+		if reference != "" && bytes.Equal(refs.find(reference), schema) {
+			found.fault(`"$ref" of %s names itself`, at)
+		}
 		needsID = needsID || reference != "" && reference[0] != '#'
 		return found.validKeywords(schema, at, isDraft7)
 	}))

@@ -116,6 +116,7 @@ func TestAnInvalidHeaderAnnotationIsNamedAndRemoved(t *testing.T) {
 func TestAnOutputSchemaThatDoesNotCompileIsLeftOut(t *testing.T) {
 	for _, property := range []string{
 		`{"type":"int"}`, `{"$ref":"#/$defs/Gone"}`, `{"$ref":"other.json"}`, `{"nullable":true}`, `{"id":"a"}`, `{"pattern":"(?i)a"}`,
+		`{"$defs":{"a":{"$ref":"#/properties/a/$defs/a"}}}`,
 		`{"formatMaximum":"2020-01-01"}`, `{"format":"date","formatMinimum":5}`, `{"$id":"a","items":{"$id":"a"}}`, `{"$anchor":"a","items":{"$anchor":"a"}}`,
 	} {
 		result := Definition(protocol.Object(`{"name":"t","outputSchema":` + withProperty(property) + `}`))
@@ -192,4 +193,9 @@ func FuzzDefinition(f *testing.F) {
 		result := Definition(data)
 		require.True(t, json.Valid(result.Definition), "%s", result.Definition)
 	})
+}
+
+func TestARespelledArgumentLeavesTheRequiredOnes(t *testing.T) {
+	result := Definition(protocol.Object(`{"name":"t","inputSchema":{"type":"object","properties":{"$top":{},"a":{}},"required":["$top","a"]}}`))
+	assert.JSONEq(t, `["a"]`, string(result.Definition.Object("inputSchema").Get("required")))
 }

@@ -6,8 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
-
 	"github.com/weft-mcp/weft/bus"
 	"github.com/weft-mcp/weft/internal/host"
 	"github.com/weft-mcp/weft/internal/recent"
@@ -40,7 +38,7 @@ type connector struct {
 	backoffs *backoffs
 	eras     *eras
 	// stateLost holds the sessions that have yet to hear that their state was lost.
-	stateLost *simplelru.LRU[bus.Audience, struct{}]
+	stateLost *recent.Shared[bus.Audience, struct{}]
 	// lastOpenedFor is the user of the newest connection, until one fails to open for that user.
 	lastOpenedFor string
 	evictions     int
@@ -52,7 +50,8 @@ func newConnector(options *Options, cache *listCache, outages *outages) *connect
 	return &connector{
 		options: options, cache: cache, outages: outages, seldom: throttle.Logger(options.Log, time.Minute, "user"),
 		sharing: sharing, table: newTable(options, sharing),
-		backoffs: newBackoffs(options), eras: newEras(options), stateLost: recent.New[bus.Audience, struct{}](maxAudiences),
+		backoffs: newBackoffs(options), eras: newEras(options),
+		stateLost: recent.NewShared(maxAudiences, func(session bus.Audience, _ struct{}) (string, int) { return session.User, 1 }),
 	}
 }
 
@@ -109,7 +108,9 @@ func (cr *connector) findOrStartLocked(caller *bus.Caller, why purpose) (*conn, 
 		return nil, host.ErrNotStarted
 	case cr.eras.lacks[caller.Era()]:
 		return nil, host.ErrWrongEra
-	case why == calling && cr.stateLost.Remove(caller.Audience):
+	}
+	if _, isLost := cr.stateLost.Peek(caller.Audience); isLost && why == calling {
+		cr.stateLost.Remove(caller.Audience)
 		return nil, errStateLost
 	}
 	k := cr.sharing.keyFor(caller, caller.Era())
