@@ -236,7 +236,7 @@ func (s *Store) reopen() error {
 	s.mu.Lock()
 	s.isReopening = true
 	s.mu.Unlock()
-	err := s.nats.ShutdownJetStream()
+	err := errors.Join(dropDispatcher(s.nats), s.nats.ShutdownJetStream())
 	select {
 	case <-s.failed: // That was of the files which are now closed.
 	default:
