@@ -24,23 +24,23 @@ type echoingServer struct {
 	echoes  int
 	isDated bool
 
-	peer    *peer.Peer
+	peer    atomic.Pointer[peer.Peer]
 	changed chan struct{}
 	lists   atomic.Int64
 	version atomic.Int64
 	seen    atomic.Value
 }
 
-func (s *echoingServer) Peer() *peer.Peer { return s.peer }
+func (s *echoingServer) Peer() *peer.Peer { return s.peer.Load() }
 func (s *echoingServer) HasSession() bool { return true }
 
 func (s *echoingServer) Close() error {
-	s.peer.Close(nil)
+	s.Peer().Close(nil)
 	return nil
 }
 
 func (s *echoingServer) announce() {
-	s.peer.Receive(context.Background(), protocol.NewRequest(nil, protocol.Lists[protocol.Tools].Changed, nil), nil)
+	s.Peer().Receive(context.Background(), protocol.NewRequest(nil, protocol.Lists[protocol.Tools].Changed, nil), nil)
 }
 
 func (s *echoingServer) change() {
@@ -64,7 +64,7 @@ func (s *echoingServer) Send(ctx context.Context, message *protocol.Message, _ *
 		}
 	}
 	if message.IsRequest() {
-		s.peer.Receive(ctx, message.Reply(result), nil)
+		s.Peer().Receive(ctx, message.Reply(result), nil)
 	}
 	return nil
 }
@@ -80,7 +80,7 @@ func (s *echoingServer) host(t *testing.T) *Pool {
 	s.changed = make(chan struct{}, 1)
 	p := New(Options{
 		Dial: func(_ string, options peer.Options) (Upstream, error) {
-			s.peer = peer.New(s, options)
+			s.peer.Store(peer.New(s, options))
 			return s, nil
 		},
 		Isolation: bus.PerUser, Only: new(protocol.Legacy), MaxConns: 4,
