@@ -76,7 +76,13 @@ func (b *Budget) HoldResult(user string, message *protocol.Message) (_ *share.Le
 	if size <= freeResult {
 		return nil, true
 	}
-	return b.Results.hold(user, size)
+	lease, ok := b.Results.hold(user, size)
+	if !ok && size <= Large {
+		// Nothing holds back small results at their workers, so a burst of them may use the room of large ones.
+		*lease = b.Results.Large.Lease(user)
+		ok = lease.Overdraw(size)
+	}
+	return lease, ok
 }
 
 func (m Messages) hold(user string, size int) (*share.Lease, bool) {

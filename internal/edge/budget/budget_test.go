@@ -31,3 +31,19 @@ func TestOnlyItsOwnUnreadResultsCostAUserOne(t *testing.T) {
 	refusal, _ := b.Fit("a", call, large, nil)
 	assert.EqualValues(t, protocol.TooLarge, refusal.Meta().Text(protocol.MetaReason))
 }
+
+func TestBurstOfSmallResultsUsesTheRoomOfLargeOnes(t *testing.T) {
+	t.Parallel()
+	b, call := New(256<<20), protocol.NewRequest([]byte("1"), protocol.MethodCallTool, nil)
+	result := call.Reply(protocol.ToolText(strings.Repeat("x", 150_000)))
+	held := 0
+	for ; held < 1000; held++ {
+		if _, ok := b.HoldResult("a", result); !ok {
+			break
+		}
+	}
+	assert.Greater(t, held, 200)
+	assert.Less(t, held, 300)
+	_, ok := b.HoldResult("b", result)
+	assert.True(t, ok)
+}
