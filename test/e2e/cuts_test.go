@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -25,6 +26,32 @@ func isReady(t *testing.T, e *testbed.Edge) bool {
 	reply := testbed.NewRaw(t, e.URL+"/readyz").Do(http.MethodGet, "")
 	defer reply.Close()
 	return reply.Status == http.StatusOK
+}
+
+// awaitRoster returns when that many edges have read each other's reports. One that is cut off sooner takes itself for the only edge.
+func awaitRoster(t *testing.T, cluster testbed.Cluster, edges int) {
+	bucket, err := jetStreamOf(t, testbed.Join(t, cluster.URL())).KeyValue(testbed.Context(t), "weft_edges")
+	require.NoError(t, err)
+	watcher, err := bucket.WatchAll(testbed.Context(t))
+	require.NoError(t, err)
+	defer func() { _ = watcher.Stop() }()
+	// An edge reads after each write. So it has read all reports once it has written twice since the last of them came.
+	writes := map[string]int{}
+	for report := range watcher.Updates() {
+		if report == nil {
+			continue
+		}
+		if _, isKnown := writes[report.Key()]; !isKnown {
+			for key := range writes {
+				writes[key] = 0
+			}
+		}
+		writes[report.Key()]++
+		if len(writes) == edges && slices.Min(slices.Collect(maps.Values(writes))) >= 2 {
+			return
+		}
+	}
+	require.Fail(t, "the edges did not report")
 }
 
 // hostOn runs a worker with a server named "iso" that has a process for each session.
@@ -229,6 +256,7 @@ func TestFinalTaskStaysFinalWhileItsOldLeaderIsCutOff(t *testing.T) {
 			return strings.Contains(tools, "fx__wait") && strings.Contains(tools, "lone__elicit")
 		})
 	}
+	awaitRoster(t, cluster, len(edges))
 	id := c.StartTask("fx__wait", `{"text":"x"}`)
 	stale := c.At(edges[leader].URL + "/mcp")
 	stale.AwaitTask(id, "working")
