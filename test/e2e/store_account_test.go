@@ -79,7 +79,7 @@ func TestOperatorsSettingsOfStreamsStay(t *testing.T) {
 	e := f.Edge()
 	testbed.NewRaw(t, e.URL+"/mcp").As(testbed.Legacy).Do("DELETE", "")
 	configOf := func(stream string) jetstream.StreamConfig {
-		info, err := streamInfoOf(t, f, stream)
+		info, err := streamInfo(t, f.NATS, stream)
 		require.NoError(t, err)
 		return info.Config
 	}

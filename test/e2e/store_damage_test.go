@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -82,19 +81,11 @@ func (s *ownStore) assertDamaged(finding string) {
 // awaitLedger returns when a stream's ledger has the newest write, which only a durable write waits for.
 func (s *ownStore) awaitLedger(stream string) {
 	conn := joinBus(s.t, s.fabric)
-	info, err := streamInfoOf(s.t, s.fabric, stream)
+	info, err := streamInfo(s.t, s.fabric.NATS, stream)
 	require.NoError(s.t, err)
 	reply, err := conn.NATS.RequestWithContext(testbed.Context(s.t), "weft.store."+kv.VerbSync, fmt.Append(nil, stream, " ", info.State.LastSeq))
 	require.NoError(s.t, err)
 	require.Empty(s.t, string(reply.Data))
-}
-
-func streamInfoOf(t *testing.T, f *testbed.Fabric, name string) (*jetstream.StreamInfo, error) {
-	stream, err := jetStreamOf(t, f).Stream(testbed.Context(t), name)
-	if err != nil {
-		return nil, err
-	}
-	return stream.CachedInfo(), nil
 }
 
 func editFile(t *testing.T, path string, edit func([]byte) []byte) {
@@ -282,7 +273,7 @@ func TestLedgerIsMadeAnewWhenItIsLong(t *testing.T) {
 	}
 	s.Kill()
 	s.start().assertSound()
-	info, err := streamInfoOf(t, s.fabric, "KV_weft_many")
+	info, err := streamInfo(t, s.fabric.NATS, "KV_weft_many")
 	require.NoError(t, err)
 	assert.EqualValues(t, keys+2, info.State.Msgs)
 }
